@@ -1,0 +1,69 @@
+//! What the compiler hands to the runtime.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Target;
+use crate::ir::Program;
+
+/// A scheduled program with the code of its launches, valid for calls that meet its assumptions.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Executable {
+    /// The host program. Only the simulator reads the bodies of its launches.
+    pub program: Program,
+    pub assumptions: Assumptions,
+    pub target: Target,
+    /// The same code in one or more forms, best first; each has an entry for every launch name.
+    /// Empty for the simulator, and where nothing is launched.
+    pub images: Vec<Image>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Image {
+    Cubin(Vec<u8>),
+    Ptx(String),
+    /// An MLIR module for the CPU's execution engine.
+    Cpu(String),
+}
+
+/// What one compilation takes for granted about a call.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Assumptions {
+    /// One for each of `Signature::integers`, in that order.
+    pub ranges: Vec<Range>,
+    /// One for each array parameter, in order. A host argument that is copied is `Aligned`.
+    pub layouts: Vec<Layout>,
+}
+
+/// The values `min..=max` that are multiples of `multiple`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Range {
+    pub min: i128,
+    pub max: i128,
+    pub multiple: u32,
+}
+
+/// How an argument lies in device memory. Each layout is a special case of the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Layout {
+    /// Row-major without gaps, from an address that is a multiple of 16.
+    Aligned,
+    /// Row-major without gaps.
+    Dense,
+    /// The last axis is contiguous; the others have the strides in `Array::strides`.
+    Strided,
+}
+
+impl Range {
+    pub fn contains(&self, value: i128) -> bool {
+        (self.min..=self.max).contains(&value)
+            && (self.multiple <= 1 || value % i128::from(self.multiple) == 0)
+    }
+}
+
+impl Assumptions {
+    /// Whether a call with these values of `Signature::integers` and these layouts may run.
+    pub fn admit(&self, integers: &[i128], layouts: &[Layout]) -> bool {
+        self.ranges.iter().zip(integers).all(|(range, &value)| range.contains(value))
+            && self.layouts.iter().zip(layouts).all(|(assumed, actual)| actual <= assumed)
+    }
+}

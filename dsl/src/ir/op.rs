@@ -1,0 +1,126 @@
+//! The operations on machine values. `eval.rs` defines what each computes.
+
+use serde::{Deserialize, Serialize};
+
+use super::Type;
+
+/// A pure, total operation. Its result has the type of the variable that it defines.
+///
+/// Integers wrap. Operands have the result's type unless said otherwise.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Op {
+    Add,
+    Sub,
+    Mul,
+    /// Integers round towards zero; a divisor of 0 acts as 1, and `MIN / -1` is `MIN`.
+    Div,
+    /// The remainder of `Div`, with the sign of the dividend.
+    Rem,
+    Neg,
+    Abs,
+    /// A NaN loses to a number, as in `f32::min`. Either zero may win a tie of `0.0` and `-0.0`.
+    Min,
+    Max,
+    /// Comparisons take two operands of one type and give a `Bool`. Only `Ne` holds for a NaN.
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    /// Bitwise on integers and `Bool`.
+    And,
+    Or,
+    Xor,
+    Not,
+    /// The distance is taken modulo the width. `Shr` extends the sign of a signed type.
+    Shl,
+    Shr,
+    /// The upper half of the full product.
+    MulHigh,
+    CountOnes,
+    LeadingZeros,
+    TrailingZeros,
+    /// `if a { b } else { c }` for a `Bool` `a`.
+    Select,
+    /// Rust's `as`, from any type to any but `Bool`. Half precision converts by way of `F32`.
+    Cast,
+    /// The same bits as another type of that width, not `Bool`.
+    Bitcast,
+    /// `a * b + c` with one rounding.
+    Fma,
+    Math(Math),
+}
+
+/// A function on `F32` or `F64` that means what std's method of that name means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Math {
+    Floor,
+    Ceil,
+    Trunc,
+    Round,
+    RoundTiesEven,
+    Sqrt,
+    Rsqrt,
+    Cbrt,
+    Exp,
+    Exp2,
+    ExpM1,
+    Ln,
+    Log2,
+    Log10,
+    Ln1p,
+    Sin,
+    Cos,
+    Tan,
+    Asin,
+    Acos,
+    Atan,
+    Sinh,
+    Cosh,
+    Tanh,
+    Asinh,
+    Acosh,
+    Atanh,
+    Erf,
+    Atan2,
+    Powf,
+    Copysign,
+}
+
+impl Op {
+    pub fn arity(self) -> usize {
+        use Op::*;
+        match self {
+            Select | Fma => 3,
+            Math(self::Math::Atan2 | self::Math::Powf | self::Math::Copysign) => 2,
+            Neg | Abs | Not | CountOnes | LeadingZeros | TrailingZeros | Cast | Bitcast
+            | Math(_) => 1,
+            _ => 2,
+        }
+    }
+
+    /// Whether the operation may give a `result` from operands of these types.
+    pub fn accepts(self, operands: &[Type], result: Type) -> bool {
+        use Op::*;
+        if operands.len() != self.arity() {
+            return false;
+        }
+        let uniform = operands.iter().all(|&ty| ty == result);
+        let real = result.is_float() && !result.is_half();
+        match self {
+            Add | Sub | Mul | Div | Rem | Neg | Abs | Min | Max => {
+                uniform && (real || result.is_integer())
+            }
+            Eq | Ne | Lt | Le => {
+                result == Type::Bool && operands[0] == operands[1] && !operands[0].is_half()
+            }
+            And | Or | Xor | Not => uniform && !result.is_float(),
+            Shl | Shr | MulHigh | CountOnes | LeadingZeros | TrailingZeros => {
+                uniform && result.is_integer()
+            }
+            Select => operands == [Type::Bool, result, result],
+            Cast => result != Type::Bool,
+            Bitcast => result != Type::Bool && operands[0].bits() == result.bits(),
+            Fma | Math(_) => uniform && real,
+        }
+    }
+}

@@ -1,0 +1,12 @@
+//! Nestrel's IR, its verifier and the typed builder. Use it through the `nestrel` crate.
+
+#![forbid(unsafe_code)]
+
+mod error;
+mod executable;
+pub mod ir;
+mod target;
+
+pub use error::{Error, ErrorKind, Result};
+pub use executable::{Assumptions, Executable, Image, Layout, Range};
+pub use target::{Gpu, Processor, Target};
