@@ -2,11 +2,13 @@
 
 #![forbid(unsafe_code)]
 
+mod element;
 mod error;
 mod executable;
 pub mod ir;
 mod target;
 
+pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
 pub use executable::{Assumptions, Executable, Image, Layout, Range};
 pub use target::{Gpu, Processor, Target};
