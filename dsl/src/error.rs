@@ -76,8 +76,10 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(site) = &self.0.site {
-            write!(f, "`{}`, {site}: ", site.kernel)?;
+        match &self.0.site {
+            Some(site) if site.kernel.is_empty() => write!(f, "{site}: ")?,
+            Some(site) => write!(f, "`{}`, {site}: ", site.kernel)?,
+            None => {}
         }
         f.write_str(&self.0.message)
     }

@@ -21,6 +21,9 @@ pub enum Op {
     /// A NaN loses to a number, as in `f32::min`. Either zero may win a tie of `0.0` and `-0.0`.
     Min,
     Max,
+    /// On floats only: a NaN wins, and `-0.0` is less than `0.0`, as in `arith.minimumf`.
+    Minimum,
+    Maximum,
     /// Comparisons take two operands of one type and give a `Bool`. Only `Ne` holds for a NaN.
     Eq,
     Ne,
@@ -120,7 +123,7 @@ impl Op {
             Select => operands == [Type::Bool, result, result],
             Cast => result != Type::Bool,
             Bitcast => result != Type::Bool && operands[0].bits() == result.bits(),
-            Fma | Math(_) => uniform && real,
+            Minimum | Maximum | Fma | Math(_) => uniform && real,
         }
     }
 }

@@ -72,6 +72,8 @@ impl Program {
             }
             StmtKind::If { condition, .. } => format!("if {condition}"),
             StmtKind::Check(check) => format!("check {} or {:?}", check.holds, check.fault.kind),
+            StmtKind::Print { format, values, .. } => format!("print {format:?} {}", list(values)),
+            StmtKind::Clock(var) => format!("{var} = clock"),
             StmtKind::Launch(Launch {
                 name,
                 blocks,

@@ -43,6 +43,16 @@ pub enum StmtKind {
     /// Ends the call with an error unless its condition holds. None is left inside a launch.
     Check(Check),
 
+    // Only on the host, at any level. Each keeps its place among the others and among checks.
+    /// Writes text as C's `printf` does. A value's type takes the place of a length modifier.
+    Print {
+        format: Arc<str>,
+        values: Vec<Value>,
+        to_stderr: bool,
+    },
+    /// Waits for the device, and gives an `F64` the seconds since 1970.
+    Clock(Var),
+
     // Only in a scheduled program, on the host. All work on a device is in stream order.
     Launch(Launch),
     /// Copies a whole array to one of the same shape, between host and global memory.

@@ -241,6 +241,7 @@ impl<'a> Verifier<'a> {
                 inside
             }
             Check(_) => !(inside && scheduled),
+            Print { .. } | Clock(_) => !inside,
             _ => true,
         };
         require!(allowed, "a statement stands on the wrong level or side of a launch");
@@ -314,6 +315,8 @@ impl<'a> Verifier<'a> {
                     && values.len() < FAULT_RECORD_LEN
                     && values.len() + 1 == fault.text.len()
             }
+            StmtKind::Print { .. } => true,
+            StmtKind::Clock(var) => var.ty == Type::F64,
             StmtKind::Launch(launch) => launch.threads > 0,
             StmtKind::Copy { from, to } => self.program[*from].ty == self.program[*to].ty,
             StmtKind::Raise(record) => self.program[*record].ty == Type::U64,

@@ -68,6 +68,10 @@ macro_rules! parts {
                 $visit($Part::Value($($borrow)+ check.holds));
                 check.values.$iter().for_each(|index| $visit($Part::Index(index)));
             }
+            StmtKind::Print { values, .. } => {
+                values.$iter().for_each(|value| $visit($Part::Value(value)));
+            }
+            StmtKind::Clock(var) => $visit($Part::Defines(var)),
             StmtKind::Launch(launch) => {
                 $visit($Part::Index($($borrow)+ launch.blocks));
                 $visit($Part::Index($($borrow)+ launch.shared_bytes));
