@@ -1,1 +1,25 @@
+//! Plain Rust loops, compiled to fast NVIDIA GPU programs through MLIR.
 
+#![warn(missing_docs)]
+
+#[cfg(feature = "jit")]
+mod jit;
+mod kernel;
+
+pub use cudarc;
+pub use half::{bf16, f16};
+pub use kernel::Kernel;
+pub use ndarray;
+#[cfg(feature = "jit")]
+pub use nestrel_codegen::{Explanation, Stage};
+pub use nestrel_dsl::{Element, Error, ErrorKind, Result, Target};
+pub use nestrel_runtime::{
+    Arg, ArrayArg, ArrayArgMut, Counters, CudarcMut, CudarcRef, Device, DeviceBuffer, DeviceView,
+    DeviceViewMut, Flat, FlatHost, ManagedBuffer, MemoryUse, PinnedBuffer, Results, Shaped,
+};
+
+/// What most programs need: `use nestrel::prelude::*;`.
+pub mod prelude {
+    pub use crate::{Device, DeviceBuffer, ErrorKind, Flat as _, FlatHost as _, Kernel, Target};
+    pub use crate::{bf16, f16};
+}

@@ -1,1 +1,44 @@
+//! Nestrel's buffers, CUDA backend and simulator. Use it through the `nestrel` crate.
+//!
+//! A call goes from `host::Caller`, which checks the arguments, to the host interpreter, which
+//! queues work on a `stream::Stream` over one of the backends.
 
+mod args;
+mod backend;
+mod buffer;
+mod context;
+mod counters;
+mod device;
+mod host;
+mod memory;
+mod sim;
+mod stream;
+mod vm;
+
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+
+pub use args::{Arg, ArrayArg, ArrayArgMut, CudarcMut, CudarcRef, Flat, FlatHost, Shaped};
+pub use buffer::{DeviceBuffer, DeviceView, DeviceViewMut, ManagedBuffer, PinnedBuffer};
+pub use counters::Counters;
+pub use device::Device;
+pub use host::Results;
+pub use memory::MemoryUse;
+
+/// What the `nestrel` crate needs to join the runtime to the compiler.
+#[doc(hidden)]
+pub mod glue {
+    pub use crate::backend::{CpuEntry, CpuLoader, CpuModule};
+    pub use crate::device::{count_variant, identity, is_simulator};
+    pub use crate::host::{Caller, Loaded};
+}
+
+/// Takes a lock whose data a panic cannot leave half changed.
+#[doc(hidden)]
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn cores() -> usize {
+    static CORES: OnceLock<usize> = OnceLock::new();
+    *CORES.get_or_init(|| std::thread::available_parallelism().map_or(1, usize::from))
+}

@@ -1,0 +1,151 @@
+//! Loads kernel images, and launches their entries.
+
+use std::ffi::{CStr, CString, c_void};
+use std::ptr::null_mut;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUjit_option};
+use cudarc::driver::{CudaContext, result};
+use nestrel_dsl::{Error, ErrorKind, Gpu, Image, Result};
+
+use super::{Checked, bind, enter};
+use crate::backend::{Code, Grid};
+use crate::host::{Frame, LaunchPlan, Loaded, Plan};
+use crate::stream::Stream;
+
+/// The shared memory that a block can have without opting in to more.
+const DEFAULT_SHARED_BYTES: i128 = 48 << 10;
+
+pub struct Module {
+    context: Arc<CudaContext>,
+    gpu: Gpu,
+    /// Null where nothing is launched.
+    handle: sys::CUmodule,
+    /// The entry of each launch, and the registers that each of its threads needs.
+    functions: Vec<(sys::CUfunction, u32)>,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Module {}
+// SAFETY: as above; nothing changes after loading.
+unsafe impl Sync for Module {}
+
+impl Module {
+    /// Loads the first image that the driver accepts.
+    pub fn load(
+        context: &Arc<CudaContext>,
+        gpu: &Gpu,
+        plan: &Plan,
+        images: &[Image],
+    ) -> Result<Self> {
+        let (context, gpu) = (context.clone(), gpu.clone());
+        let mut module = Self { context, gpu, handle: null_mut(), functions: Vec::new() };
+        if plan.launches.is_empty() {
+            return Ok(module);
+        }
+        bind(&module.context)?;
+        let mut refusals = String::new();
+        for image in images {
+            let (form, bytes) = match image {
+                Image::Cubin(bytes) => ("the cubin", &bytes[..]),
+                Image::Ptx(text) => ("the PTX", text.as_bytes()),
+                Image::Cpu(_) => continue,
+            };
+            match load_image(form, bytes) {
+                Ok(handle) => {
+                    module.handle = handle;
+                    let functions = plan.launches.iter().map(|launch| module.function(launch));
+                    module.functions = functions.collect::<Result<_>>()?;
+                    return Ok(module);
+                }
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => return Err(error),
+                Err(error) => refusals += &format!("\n  {error}"),
+            }
+        }
+        let message = format!(
+            "no image of the kernel runs on this GPU; update the NVIDIA driver, or compile with \
+             a CUDA toolkit that is no newer than it{refusals}"
+        );
+        Err(Error::new(ErrorKind::Compile, message))
+    }
+
+    fn function(&self, LaunchPlan { launch, .. }: &LaunchPlan) -> Result<(sys::CUfunction, u32)> {
+        use result::function::{get_function_attribute, set_function_attribute};
+        let name = CString::new(launch.name.as_bytes()).unwrap_or_default();
+        // SAFETY: the module is loaded, and owns the function for as long.
+        unsafe {
+            let function = result::module::get_function(self.handle, name)
+                .or_fail(&format!("find `{}` in its image", launch.name))?;
+            let read =
+                |attribute| get_function_attribute(function, attribute).or_fail("inspect a kernel");
+            if launch.shared_bytes.as_constant().is_none_or(|bytes| bytes > DEFAULT_SHARED_BYTES) {
+                let fixed = read(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+                let most = self.gpu.shared_bytes_per_block as i32 - fixed;
+                let limit = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+                set_function_attribute(function, limit, most)
+                    .or_fail("allow more shared memory")?;
+            }
+            Ok((function, read(Attribute::CU_FUNC_ATTRIBUTE_NUM_REGS)? as u32))
+        }
+    }
+}
+
+fn load_image(form: &str, bytes: &[u8]) -> Result<sys::CUmodule> {
+    // A cubin must be aligned, and PTX must end in a zero.
+    let mut image = vec![0u64; bytes.len() / 8 + 1];
+    // SAFETY: `image` is longer than `bytes`.
+    unsafe { image.as_mut_ptr().cast::<u8>().copy_from(bytes.as_ptr(), bytes.len()) };
+    let mut log = [0u8; 2048];
+    let mut options =
+        [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+    let mut values = [log.as_mut_ptr().cast::<c_void>(), (log.len() - 1) as *mut c_void];
+    let mut handle = null_mut();
+    // SAFETY: the image is whole, and the log has the stated size.
+    let verdict = unsafe {
+        let image = image.as_ptr().cast();
+        sys::cuModuleLoadDataEx(&mut handle, image, 2, options.as_mut_ptr(), values.as_mut_ptr())
+    };
+    verdict.or_fail(&format!("load {form}")).map(|()| handle).map_err(|error| {
+        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+        Error::new(error.kind(), format!("{error} {log}").trim_end())
+    })
+}
+
+impl Code for Module {
+    unsafe fn launch(&self, on: &Stream, of: &Loaded, grid: Grid, frame: &mut Frame) -> Result<()> {
+        let (function, registers) = self.functions[grid.position];
+        let launch = &of.plan.launches[grid.position];
+        let (Grid { blocks, shared_bytes, .. }, threads) = (grid, launch.launch.threads);
+        self.gpu.check_launch(blocks, threads, shared_bytes, registers, launch.args.len())?;
+        let Some(stream) = on.backend.cuda() else { unreachable!("code runs on its own device") };
+        let (blocks, shared, stream) = (blocks as u32, shared_bytes as u32, enter(stream)?);
+        let arguments = frame.arguments(launch).as_mut_ptr().cast();
+        // SAFETY: the caller's promise. The driver copies the arguments before it returns.
+        unsafe {
+            sys::cuLaunchKernel(
+                function,
+                blocks,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                shared,
+                stream,
+                arguments,
+                null_mut(),
+            )
+        }
+        .or_fail("launch a kernel")
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        if !self.handle.is_null() && bind(&self.context).is_ok() {
+            // SAFETY: once the context is idle, nothing runs the module's code.
+            let _ = result::ctx::synchronize()
+                .and_then(|()| unsafe { result::module::unload(self.handle) });
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! An executable that is ready to run on one device.
+
+use std::sync::Arc;
+
+use nestrel_dsl::ir::{Origin, Program};
+use nestrel_dsl::{Assumptions, Executable, Result};
+
+use super::Plan;
+use crate::Device;
+use crate::backend::{Code, CpuLoader, cpu, cuda};
+use crate::context::Kind;
+use crate::memory::Allocation;
+use crate::sim::Simulation;
+
+/// An executable with its code and tables on a device. It serves every stream of that device.
+pub struct Loaded {
+    pub(crate) program: Program,
+    pub(crate) assumptions: Assumptions,
+    pub(crate) plan: Plan,
+    pub(crate) code: Box<dyn Code>,
+    /// The device's copy of each of `Plan::tables` that has a twin.
+    pub(crate) tables: Vec<Option<Arc<Allocation>>>,
+}
+
+impl Loaded {
+    /// # Safety
+    /// The images must be the code of the program's launches, and these must keep to their arrays
+    /// in every call that the assumptions admit. The simulator needs neither.
+    pub unsafe fn new(device: &Device, executable: &Executable, cpu: CpuLoader) -> Result<Self> {
+        let Executable { program, assumptions, images, .. } = executable;
+        let stream = &device.stream;
+        let mut plan = Plan::new(program)?;
+        let code: Box<dyn Code> = match &stream.context.kind {
+            Kind::Cpu => Box::new(cpu::Entries::load(&plan, images, cpu)?),
+            Kind::Simulator => Box::new(Simulation::new(program, &plan)?),
+            Kind::Cuda(context, gpu) => Box::new(cuda::Module::load(context, gpu, &plan, images)?),
+        };
+        plan.launches.iter_mut().for_each(|launch| launch.launch.body = Vec::new());
+        let tables = (plan.tables.iter())
+            .map(|&(slot, has_twin)| match &program[plan.names.arrays[slot]].origin {
+                Origin::Table(bytes) if has_twin => Allocation::table(stream, bytes).map(Some),
+                _ => Ok(None),
+            })
+            .collect::<Result<_>>()?;
+        let program = Program { body: Vec::new(), ..program.clone() };
+        Ok(Self { program, assumptions: assumptions.clone(), plan, code, tables })
+    }
+}

@@ -1,0 +1,14 @@
+//! Runs the host side of an executable.
+
+mod caller;
+mod frame;
+mod loaded;
+mod plan;
+mod results;
+mod run;
+
+pub use caller::Caller;
+pub use frame::{Frame, Slot};
+pub use loaded::Loaded;
+pub use plan::{LaunchPlan, Plan, host_memory};
+pub use results::Results;

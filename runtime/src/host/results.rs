@@ -1,0 +1,66 @@
+//! What a call returns.
+
+use ndarray::ArrayD;
+use nestrel_dsl::ir::{Scalar, Type};
+use nestrel_dsl::{Element, Error, ErrorKind, Result};
+
+/// The values that a kernel returned, in order.
+#[derive(Debug, Default)]
+pub struct Results(pub(super) Vec<Returned>);
+
+#[derive(Debug)]
+pub(super) struct Returned {
+    pub ty: Type,
+    pub shape: Vec<usize>,
+    /// The elements, packed from the lowest byte up.
+    pub words: Vec<u64>,
+}
+
+impl Returned {
+    fn element<T: Element>(&self, position: usize) -> T {
+        let at = position * self.ty.bytes();
+        let bits = (self.words[at / 8] >> (at % 8 * 8)) & (u64::MAX >> (64 - self.ty.bytes() * 8));
+        T::from_scalar(Scalar { ty: self.ty, bits })
+    }
+}
+
+impl Results {
+    /// The number of results.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    /// Whether the kernel returns nothing.
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The result at `position`, which must be a scalar of type `T`.
+    pub fn scalar<T: Element>(&self, position: usize) -> Result<T> {
+        match self.get(position, T::TYPE)? {
+            result if result.shape.is_empty() => Ok(result.element(0)),
+            Returned { shape, .. } => {
+                let message = format!("result {position} is an array of shape {shape:?}");
+                Err(Error::new(ErrorKind::Shape, message))
+            }
+        }
+    }
+
+    /// The result at `position`, which must hold elements of type `T`. A scalar has rank 0.
+    pub fn array<T: Element>(&self, position: usize) -> Result<ArrayD<T>> {
+        let result = self.get(position, T::TYPE)?;
+        let len = crate::memory::count(&result.shape, result.ty.bytes())?;
+        let elements = (0..len).map(|at| result.element(at)).collect();
+        ArrayD::from_shape_vec(&*result.shape, elements)
+            .map_err(|error| Error::new(ErrorKind::Shape, format!("result {position}: {error}")))
+    }
+
+    fn get(&self, position: usize, ty: Type) -> Result<&Returned> {
+        let message = match self.0.get(position) {
+            Some(result) if result.ty == ty => return Ok(result),
+            Some(result) => format!("result {position} has the type {}, not {ty}", result.ty),
+            None => format!("there is no result {position}: the kernel returns {}", self.len()),
+        };
+        Err(Error::new(ErrorKind::Shape, message))
+    }
+}

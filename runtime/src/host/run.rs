@@ -1,0 +1,366 @@
+//! The host interpreter.
+
+use std::sync::Arc;
+
+use nestrel_dsl::ir::{Array, FAULT_RECORD_LEN, Origin, SiteId, Type};
+use nestrel_dsl::{Error, ErrorKind, Result};
+
+use super::plan::{Binding, Effect};
+use super::results::Returned;
+use super::{Frame, Loaded, Results, Slot};
+use crate::args::{Arg, Passed, RawArray};
+use crate::backend::Grid;
+use crate::context::Kind;
+use crate::memory::{self, Side, Span, transfer};
+use crate::stream::Stream;
+use crate::vm::{self, Memory, Place, Poly};
+
+/// Runs `loaded` on arguments that have been checked against its signature and assumptions.
+pub fn call(
+    loaded: &Arc<Loaded>,
+    stream: &Arc<Stream>,
+    integers: &[i128],
+    args: &mut [Arg<'_>],
+    frame: &mut Frame,
+) -> Result<Results> {
+    frame.registers.clone_from(&loaded.plan.routine.registers);
+    frame.slots.resize_with(loaded.plan.names.arrays.len(), Slot::default);
+    frame.faulted = false;
+    let simulated = matches!(stream.context.kind, Kind::Simulator);
+    let mut call = Call { loaded, stream, args, frame, simulated, must_wait: false };
+    let outcome = call.enter(integers).and_then(|()| call.run()).and_then(|()| call.results());
+    let left = call.leave();
+    outcome.and_then(|results| left.map(|()| results))
+}
+
+struct Call<'c, 'a> {
+    loaded: &'c Arc<Loaded>,
+    stream: &'c Arc<Stream>,
+    args: &'c mut [Arg<'a>],
+    frame: &'c mut Frame,
+    simulated: bool,
+    /// Whether the caller expects the device to be idle when the call returns.
+    must_wait: bool,
+}
+
+impl<'c, 'a> Call<'c, 'a> {
+    fn array(&self, slot: usize) -> &'c Array {
+        &self.loaded.program[self.loaded.plan.names.arrays[slot]]
+    }
+
+    fn place(&self, site: SiteId) -> impl Fn(Error) -> Error + use<'c> {
+        let site = &self.loaded.program[site];
+        move |error| error.at(site)
+    }
+
+    fn extents(&self, shape: &[Poly]) -> impl Iterator<Item = usize> + Clone {
+        shape.iter().map(|extent| extent.count(&self.frame.registers) as usize)
+    }
+
+    /// Fills in the parameters, the tables and the results.
+    fn enter(&mut self, integers: &[i128]) -> Result<()> {
+        let (Loaded { plan, tables, .. }, stream) = (&**self.loaded, self.stream);
+        let Frame { registers, slots, .. } = &mut *self.frame;
+        for (&register, &value) in plan.sizes.iter().zip(integers) {
+            registers[register as usize] = value as u64;
+        }
+        for (position, (binding, arg)) in plan.params.iter().zip(&*self.args).enumerate() {
+            match (binding, &arg.0) {
+                (&Binding::Scalar(register), Passed::Scalar(value)) => {
+                    registers[register as usize] = value.bits;
+                }
+                (Binding::Array { slot, writable, touched, strides }, Passed::Array(array)) => {
+                    array.acquire(stream, *writable)?;
+                    self.must_wait |= array.side() != Side::Device;
+                    let slot = &mut slots[*slot];
+                    bind(slot, position, array, *touched, stream)?;
+                    for &(axis, register) in strides {
+                        registers[register as usize] = match slot.resident {
+                            Some(_) if !array.span.is_dense() => array.span.strides()[axis] as u64,
+                            _ => array.span.to_dense(0).strides()[axis] as u64,
+                        };
+                    }
+                }
+                _ => unreachable!("the arguments have been checked"),
+            }
+        }
+        for (&(slot, _), on_device) in plan.tables.iter().zip(tables) {
+            let Array { origin: Origin::Table(bytes), ty, .. } = self.array(slot) else { continue };
+            let (slot, len) = (&mut self.frame.slots[slot], bytes.len() / ty.bytes());
+            (slot.address, slot.len, slot.width) = (bytes.as_ptr() as u64, len, ty.bytes());
+            if let Some(table) = on_device {
+                table.acquire(stream, false)?;
+                slot.resident = Some((table.address(), len));
+            }
+        }
+        for (slot, shape) in &plan.results {
+            let width = self.array(*slot).ty.bytes();
+            let len = memory::count(self.extents(shape), width)?;
+            self.frame.slots[*slot].make_on_host(len, width)?;
+            self.must_wait = true;
+        }
+        Ok(())
+    }
+
+    fn run(&mut self) -> Result<()> {
+        let loaded: &'c Loaded = self.loaded;
+        let mut position = 0;
+        loop {
+            let Frame { registers, slots, faulted, .. } = &mut *self.frame;
+            let mut memory = HostMemory { loaded, slots, faulted: *faulted };
+            match loaded.plan.routine.resume(&mut position, registers, &mut memory)? {
+                Some(effect) => self.perform(effect)?,
+                None => return Ok(()),
+            }
+        }
+    }
+
+    fn perform(&mut self, effect: &Effect) -> Result<()> {
+        match *effect {
+            Effect::Alloc { slot, ref shape, on_device, twin_of, site } => {
+                self.allocate(slot, shape, on_device, twin_of).map_err(self.place(site))
+            }
+            Effect::Free(slot) => {
+                let freed = std::mem::take(&mut self.frame.slots[slot]);
+                freed.block.into_iter().for_each(|block| self.stream.free(block));
+                Ok(())
+            }
+            Effect::Copy { from, to, site } => self.copy(from, to).map_err(self.place(site)),
+            Effect::Zero(slot) => self.zero(slot),
+            Effect::Launch(position) => {
+                let launch = &self.loaded.plan.launches[position];
+                let grid = Grid {
+                    position,
+                    blocks: launch.blocks.count(&self.frame.registers),
+                    shared_bytes: launch.shared_bytes.count(&self.frame.registers),
+                };
+                if grid.blocks == 0 {
+                    return Ok(());
+                }
+                // SAFETY: the frame holds live arrays, of the shapes that the program expects.
+                unsafe { self.stream.launch(self.loaded, grid, self.frame) }
+                    .map_err(self.place(launch.site))
+            }
+            Effect::Raise(slot) => {
+                let Slot { address, len, .. } = self.frame.slots[slot];
+                if self.frame.slots[slot].is_unwritten(0) {
+                    return Err(vm::unwritten(self.array(slot), 0));
+                }
+                // SAFETY: the slot is live, and the verifier has checked its type.
+                unsafe { self.loaded.raise(self.stream, address, len) }
+            }
+            Effect::Fail { ref fault, ref values, site } => {
+                let values = values.iter().map(|value| value.eval(&self.frame.registers) as u64);
+                Err(self.place(site)(Error::new(fault.kind, fault.message(values))))
+            }
+        }
+    }
+
+    fn allocate(
+        &mut self,
+        slot: usize,
+        shape: &[Poly],
+        on_device: bool,
+        twin_of: Option<usize>,
+    ) -> Result<()> {
+        let Array { ty, name, .. } = self.array(slot);
+        let width = ty.bytes();
+        if let Some((address, len)) = twin_of.and_then(|of| self.frame.slots[of].resident) {
+            self.frame.slots[slot] = Slot { address, len, width, on_device, ..Slot::default() };
+            return Ok(());
+        }
+        let named = |error: Error| Error::new(error.kind(), format!("`{name}`: {error}"));
+        let len = memory::count(self.extents(shape), width).map_err(named)?;
+        let made = &mut self.frame.slots[slot];
+        if on_device {
+            let block = self.stream.allocate(len * width).map_err(named)?;
+            *made = Slot { address: block.address, len, width, on_device, ..Slot::default() };
+            made.block = Some(block);
+            // After a fault, unwritten elements can reach the caller, and must be valid there.
+            if *ty == Type::Bool || self.simulated {
+                // SAFETY: the block was just made with this size.
+                unsafe { self.stream.zero(made.address, len * width)? };
+            }
+        } else {
+            made.make_on_host(len, width).map_err(named)?;
+        }
+        if self.simulated && (on_device || !shape.is_empty()) {
+            memory::refill(&mut made.written, len, false).map_err(named)?;
+        }
+        Ok(())
+    }
+
+    /// The argument that serves as the twin in `slot`, if there is one.
+    fn resident_argument(&self, slot: usize) -> Option<&RawArray<'a>> {
+        let Origin::Twin(original) = &self.array(slot).origin else { return None };
+        let original = &self.frame.slots[*self.loaded.plan.names.slots.get(original)?];
+        self.args[original.resident.and(original.argument)?].as_array()
+    }
+
+    /// The elements of a slot, which for an argument may have gaps.
+    fn span(&self, slot: usize) -> (Span, Side) {
+        let Slot { address, len, width, on_device, argument, .. } = self.frame.slots[slot];
+        let argument = argument.and_then(|position| self.args[position].as_array());
+        match argument.or_else(|| self.resident_argument(slot)) {
+            Some(array) => (array.span, if on_device { Side::Device } else { array.side() }),
+            None if on_device => (Span::dense(address, width, &[len]), Side::Device),
+            None => (Span::dense(address, width, &[len]), Side::Pageable),
+        }
+    }
+
+    fn zero(&mut self, slot: usize) -> Result<()> {
+        self.frame.slots[slot].written.clear();
+        // SAFETY: the slot is live, and the program may write it.
+        unsafe { transfer::zero(self.stream, &self.span(slot).0) }
+    }
+
+    fn copy(&mut self, from: usize, to: usize) -> Result<()> {
+        let (slots, arrays) = (&self.frame.slots, &self.loaded.plan.names.arrays);
+        let same_memory = |original: usize, twin: usize| {
+            slots[original].resident.is_some()
+                && self.array(twin).origin == Origin::Twin(arrays[original])
+        };
+        if same_memory(from, to) || same_memory(to, from) {
+            return Ok(());
+        }
+        let (source, destination) = (self.span(from), self.span(to));
+        if source.0.len() != destination.0.len() {
+            let (from, to) = (&self.array(from).name, &self.array(to).name);
+            let message = format!("a copy from `{from}` to `{to}`, which differ in size");
+            return Err(Error::new(ErrorKind::Driver, message));
+        }
+        if self.simulated {
+            let written = slots[from].written.clone();
+            if matches!(self.array(to).origin, Origin::Temporary | Origin::Twin(_)) {
+                self.frame.slots[to].written = written;
+            } else if let Some(position) = written.iter().position(|&written| !written)
+                && !self.frame.faulted
+            {
+                return Err(vm::unwritten(self.array(from), position));
+            }
+        }
+        // SAFETY: both are live and of one length, and a call with host arguments ends by waiting.
+        unsafe { transfer::copy(self.stream, destination, source) }
+    }
+
+    fn results(&mut self) -> Result<Results> {
+        let plan = &self.loaded.plan;
+        for (binding, arg) in plan.params.iter().zip(&*self.args) {
+            if let (&Binding::Array { slot, writable: true, touched: true, .. }, Some(array)) =
+                (binding, arg.as_array())
+                && self.frame.slots[slot].address != array.span.address
+            {
+                // SAFETY: the slot is the dense copy that `bind` made of this writable argument.
+                unsafe {
+                    transfer::copy(self.stream, (array.span, array.side()), self.span(slot))?
+                };
+            }
+        }
+        let results = plan.results.iter().map(|(slot, shape)| Returned {
+            ty: self.array(*slot).ty,
+            shape: self.extents(shape).collect(),
+            words: self.frame.slots[*slot].storage.clone(),
+        });
+        Ok(Results(results.collect()))
+    }
+
+    /// Gives back all that the call holds, whether or not it failed.
+    fn leave(self) -> Result<()> {
+        let mut outcome = if self.must_wait { self.stream.synchronize() } else { Ok(()) };
+        for slot in self.frame.slots.drain(..) {
+            slot.block.into_iter().for_each(|block| self.stream.free(block));
+        }
+        for arg in self.args {
+            if let Passed::Array(array) = &mut arg.0 {
+                outcome = outcome.and(array.release(self.stream));
+            }
+        }
+        outcome
+    }
+}
+
+/// Makes `slot` stand for the argument at `position`.
+fn bind(
+    slot: &mut Slot,
+    position: usize,
+    array: &RawArray<'_>,
+    touched: bool,
+    stream: &Stream,
+) -> Result<()> {
+    let span = &array.span;
+    if !touched {
+        slot.argument = Some(position);
+        slot.resident = array.is_resident(stream).then(|| (span.address, span.reach()));
+    } else if array.side() == Side::Pageable && span.is_dense() {
+        (slot.address, slot.len, slot.width) = (span.address, span.len(), span.width);
+    } else {
+        slot.make_on_host(memory::count(span.shape(), span.width)?, span.width)?;
+        let dense = (span.to_dense(slot.address), Side::Pageable);
+        // SAFETY: the storage was just made for the argument's shape.
+        unsafe { transfer::copy(stream, dense, (*span, array.side()))? };
+    }
+    Ok(())
+}
+
+impl Loaded {
+    /// Waits for the device, and returns the fault in a record, if it holds one.
+    ///
+    /// # Safety
+    /// `address` must be that of `len` live `u64`s on the stream's device.
+    pub(crate) unsafe fn raise(&self, stream: &Stream, address: u64, len: usize) -> Result<()> {
+        let mut record = [0u64; FAULT_RECORD_LEN];
+        let bytes = len.min(FAULT_RECORD_LEN) * 8;
+        // SAFETY: both hold that many bytes, and the copy ends before `record` is read.
+        let copied = unsafe { stream.backend.copy(record.as_mut_ptr() as u64, address, bytes) };
+        copied.and(stream.synchronize())?;
+        let Some(position) = record[0].checked_sub(1) else { return Ok(()) };
+        Err(match self.program.faults.get(position as usize) {
+            Some((fault, site)) => {
+                let message = fault.message(record[1..].iter().copied());
+                Error::new(fault.kind, message).at(&self.program[*site])
+            }
+            None => Error::new(ErrorKind::Driver, "a launch recorded an unknown fault"),
+        })
+    }
+}
+
+struct HostMemory<'m> {
+    loaded: &'m Loaded,
+    slots: &'m mut [Slot],
+    faulted: bool,
+}
+
+impl HostMemory<'_> {
+    #[cold]
+    fn report(&self, place: &Place, error: impl FnOnce(&Array) -> Error) -> Error {
+        let Loaded { program, plan, .. } = self.loaded;
+        error(&program[plan.names.arrays[place.slot]]).at(&program[place.site])
+    }
+
+    #[inline]
+    fn position(&self, place: &Place, offset: i128) -> Result<usize> {
+        let slot = &self.slots[place.slot];
+        (slot.position(offset))
+            .ok_or_else(|| self.report(place, |array| vm::out_of_bounds(array, offset, slot.len)))
+    }
+}
+
+impl Memory for HostMemory<'_> {
+    #[inline]
+    fn load(&mut self, place: &Place, offset: i128) -> Result<u64> {
+        let (slot, position) = (&self.slots[place.slot], self.position(place, offset)?);
+        if slot.is_unwritten(position) && !self.faulted {
+            return Err(self.report(place, |array| vm::unwritten(array, position)));
+        }
+        // SAFETY: the plan keeps every array that the host touches in dense host memory.
+        Ok(unsafe { slot.read(position) })
+    }
+
+    #[inline]
+    fn store(&mut self, place: &Place, offset: i128, bits: u64) -> Result<()> {
+        let position = self.position(place, offset)?;
+        // SAFETY: as in `load`; the verifier allows no store to a table or an immutable argument.
+        unsafe { self.slots[place.slot].write(position, bits) };
+        Ok(())
+    }
+}

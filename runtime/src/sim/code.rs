@@ -1,0 +1,170 @@
+//! The body of one launch, assembled for the simulator.
+
+use nestrel_dsl::ir::{
+    ArrayId, AtomicOp, LaunchArg, Origin, ParamKind, Part, Program, ShuffleMode, SiteId, Space,
+    Stmt, StmtKind, Type, walk,
+};
+use nestrel_dsl::{Error, ErrorKind, Result};
+use rustc_hash::FxHashSet;
+
+use crate::host::{LaunchPlan, Plan, host_memory};
+use crate::vm::{Assembler, Dialect, Place, Poly, Register, Routine};
+
+pub struct Body {
+    pub routine: Routine<Effect>,
+    /// Each register that starts with the value of one of the host's.
+    pub inputs: Vec<(Register, Register)>,
+    pub block: Register,
+    pub thread: Register,
+    pub arrays: Vec<Declaration>,
+    /// Whether threads ever wait for each other.
+    pub cooperates: bool,
+}
+
+pub struct Declaration {
+    pub id: ArrayId,
+    pub home: Home,
+    /// Whether the launch writes it, without which there can be no race.
+    pub changes: bool,
+}
+
+pub enum Home {
+    /// In this slot of the host.
+    Global(usize),
+    Shared {
+        offset: Poly,
+        shape: Box<[Poly]>,
+    },
+    Private,
+}
+
+pub enum Effect {
+    Alloc { slot: usize, shape: Box<[Poly]>, site: SiteId },
+    LoadVector { to: Box<[Register]>, from: Place, mask: Register },
+    StoreVector { to: Place, from: Box<[Register]> },
+    Atomic { old: Register, op: AtomicOp, to: Place, value: Register, ty: Type },
+    Barrier(SiteId),
+    Shuffle { to: Register, mode: ShuffleMode, from: Register, lane: Poly, site: SiteId },
+}
+
+impl Body {
+    pub fn new(program: &Program, plan: &Plan, prepared: &LaunchPlan) -> Result<Self> {
+        let launch = &prepared.launch;
+        let mut changed = FxHashSet::default();
+        let mut misplaced = None;
+        walk(&launch.body, &mut |stmt| {
+            stmt.parts(|part| {
+                let (Part::Reads(&id) | Part::Writes(&id) | Part::Allocates(&id)) = part else {
+                    return;
+                };
+                if matches!(part, Part::Writes(_)) {
+                    changed.insert(id);
+                }
+                let reachable = match program[id].space {
+                    _ if matches!(part, Part::Writes(_)) && is_immutable(program, id) => {
+                        let message =
+                            format!("`{}` is written, but is not mutable", program[id].name);
+                        Err(Error::new(ErrorKind::Driver, message))
+                    }
+                    Space::Host | Space::Unplaced => Err(host_memory(program, id)),
+                    Space::Private => Ok(true),
+                    _ if matches!(part, Part::Allocates(_)) => Ok(false),
+                    Space::Global => Ok(launch.args.contains(&LaunchArg::Array(id))),
+                    Space::Shared => Ok(launch.shared.iter().any(|&(other, _)| other == id)),
+                };
+                if reachable != Ok(true) && misplaced.is_none() {
+                    let message = format!("`{}` is not given to the launch", program[id].name);
+                    let error = reachable.err().unwrap_or(Error::new(ErrorKind::Driver, message));
+                    misplaced = Some(error.at(&program[stmt.at]));
+                }
+            });
+        });
+        misplaced.map_or(Ok(()), Err)?;
+
+        let mut to = Assembler::new(program, &launch.body);
+        let mut homes = Vec::new();
+        for (id, offset) in &launch.shared {
+            to.slot(*id);
+            homes.push(Home::Shared { offset: to.poly(offset), shape: to.shape(*id) });
+        }
+        let (block, thread) = (to.register(launch.block_var), to.register(launch.thread_var));
+        let mut dialect = PerThread { cooperates: false };
+        dialect.block(&mut to, &launch.body)?;
+        let (routine, names) = to.finish();
+
+        let mut shared = homes.into_iter();
+        let arrays = names.arrays.iter().map(|&id| {
+            let home = shared.next().unwrap_or_else(|| match program[id].space {
+                Space::Global => Home::Global(plan.names.slots[&id]),
+                _ => Home::Private,
+            });
+            Declaration { id, home, changes: changed.contains(&id) }
+        });
+        let inputs = (names.registers.iter())
+            .filter_map(|(var, &register)| Some((register, *plan.names.registers.get(var)?)));
+        let (inputs, arrays) = (inputs.collect(), arrays.collect());
+        Ok(Self { routine, inputs, block, thread, arrays, cooperates: dialect.cooperates })
+    }
+}
+
+struct PerThread {
+    cooperates: bool,
+}
+
+impl<'p> Dialect<'p> for PerThread {
+    type Effect = Effect;
+
+    fn block(&mut self, to: &mut Assembler<'p, Effect>, block: &'p [Stmt]) -> Result<()> {
+        for stmt in block {
+            if !to.common(stmt, self)? {
+                let effect = effect(to, stmt)?;
+                self.cooperates |= matches!(effect, Effect::Barrier(_) | Effect::Shuffle { .. });
+                to.pause(effect);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn effect(with: &mut Assembler<'_, Effect>, stmt: &Stmt) -> Result<Effect> {
+    let site = stmt.at;
+    Ok(match &stmt.kind {
+        &StmtKind::Alloc(id) => Effect::Alloc { slot: with.slot(id), shape: with.shape(id), site },
+        StmtKind::LoadVector { vars, from, mask } => Effect::LoadVector {
+            to: vars.iter().map(|&var| with.register(var)).collect(),
+            from: with.place(from, site),
+            mask: with.register(*mask),
+        },
+        StmtKind::StoreVector { to, values } => Effect::StoreVector {
+            to: with.place(to, site),
+            from: values.iter().map(|&value| with.register(value)).collect(),
+        },
+        StmtKind::Atomic { old, op, to, value } => Effect::Atomic {
+            old: with.register(*old),
+            op: *op,
+            to: with.place(to, site),
+            value: with.register(*value),
+            ty: old.ty,
+        },
+        StmtKind::Barrier => Effect::Barrier(site),
+        StmtKind::Shuffle { var, mode, value, lane } => Effect::Shuffle {
+            to: with.register(*var),
+            mode: *mode,
+            from: with.register(*value),
+            lane: with.poly(lane),
+            site,
+        },
+        _ => {
+            let error = Error::new(ErrorKind::Driver, "a host statement stands inside a launch");
+            return Err(error.at(&with.program[site]));
+        }
+    })
+}
+
+/// Whether `id` is the twin of a table, or of an argument that is only read.
+fn is_immutable(program: &Program, id: ArrayId) -> bool {
+    let Origin::Twin(original) = program[id].origin else { return false };
+    !program.signature.params.iter().any(|param| {
+        matches!(param.kind, ParamKind::Array { array, writable: true, .. } if array == original)
+    })
+}

@@ -1,0 +1,193 @@
+//! The simulator: runs each thread of a launch on the register machine, and reports what would
+//! break a real GPU.
+
+mod code;
+mod memory;
+mod races;
+
+use code::{Body, Effect};
+use memory::{Memories, report};
+use nestrel_dsl::ir::{Program, Scalar, ShuffleMode};
+use nestrel_dsl::{Error, Result};
+
+use crate::backend::{Code, Grid};
+use crate::host::{Frame, Loaded, Plan};
+use crate::stream::Stream;
+use crate::vm::Memory;
+
+const WARP: usize = 32;
+
+/// The launches of one program.
+pub struct Simulation(Vec<Body>);
+
+impl Simulation {
+    pub fn new(program: &Program, plan: &Plan) -> Result<Self> {
+        let bodies = plan.launches.iter().map(|launch| Body::new(program, plan, launch));
+        bodies.collect::<Result<_>>().map(Self)
+    }
+}
+
+impl Code for Simulation {
+    unsafe fn launch(&self, on: &Stream, of: &Loaded, grid: Grid, frame: &mut Frame) -> Result<()> {
+        let Loaded { program, plan, .. } = of;
+        let (body, launch) = (&self.0[grid.position], &plan.launches[grid.position].launch);
+        if let Some(gpu) = on.context.target.gpu() {
+            gpu.check_launch(grid.blocks, launch.threads, grid.shared_bytes, 0, launch.args.len())
+                .map_err(|error| report(error.to_string()))?;
+        }
+        let mut registers = body.routine.registers.clone();
+        for &(register, from) in &body.inputs {
+            registers[register as usize] = frame.registers[from as usize];
+        }
+        let threads = launch.threads as usize;
+        let live = if body.cooperates { threads } else { 1 };
+        let memories =
+            Memories::new(program, plan, body, &registers, grid.shared_bytes, live, frame)?;
+        let seats = vec![Thread { registers, position: 0, waits_at: None }; live];
+        let mut machine = Machine { program, body, memories, seats };
+        let outcome = (0..grid.blocks).try_for_each(|block| machine.run_block(block, threads));
+        machine.memories.finish(plan, frame, outcome)
+    }
+}
+
+#[derive(Clone)]
+struct Thread<'m> {
+    registers: Vec<u64>,
+    position: usize,
+    /// The barrier or the shuffle at which it stands, unless it has ended.
+    waits_at: Option<&'m Effect>,
+}
+
+struct Machine<'m> {
+    program: &'m Program,
+    body: &'m Body,
+    memories: Memories<'m>,
+    /// The live threads: a whole block where they cooperate, and otherwise one at a time.
+    seats: Vec<Thread<'m>>,
+}
+
+impl Machine<'_> {
+    fn run_block(&mut self, block: u64, threads: usize) -> Result<()> {
+        self.memories.start_block(block)?;
+        for thread in 0..threads {
+            let seat = &mut self.seats[if self.body.cooperates { thread } else { 0 }];
+            seat.position = 0;
+            seat.registers[self.body.block as usize] = block;
+            seat.registers[self.body.thread as usize] = thread as u64;
+            if !self.body.cooperates {
+                self.advance(thread, 0)?;
+            }
+        }
+        while self.body.cooperates {
+            for first in (0..threads).step_by(WARP) {
+                self.run_warp(first..threads.min(first + WARP))?;
+            }
+            self.check_together(0..threads)?;
+            if self.seats[0].waits_at.is_none() {
+                break;
+            }
+            self.memories.next_phase()?;
+        }
+        Ok(())
+    }
+
+    /// Runs a warp to its next barrier, or to its end.
+    fn run_warp(&mut self, warp: std::ops::Range<usize>) -> Result<()> {
+        loop {
+            warp.clone().try_for_each(|thread| self.advance(thread, thread))?;
+            self.check_together(warp.clone())?;
+            let lanes = &mut self.seats[warp.clone()];
+            let Some(&Effect::Shuffle { to, mode, from, ref lane, site }) = lanes[0].waits_at
+            else {
+                return Ok(());
+            };
+            if lanes.len() < WARP {
+                let message = format!("a shuffle in a warp of only {} threads", lanes.len());
+                return Err(report(message).at(&self.program[site]));
+            }
+            for own in 0..WARP {
+                let operand = lane.eval(&lanes[own].registers);
+                let source = match mode {
+                    ShuffleMode::Lane => operand,
+                    ShuffleMode::Xor => own as i128 ^ operand,
+                    ShuffleMode::Up => (own as i128).wrapping_sub(operand),
+                    ShuffleMode::Down => (own as i128).wrapping_add(operand),
+                };
+                let source =
+                    if (0..WARP as i128).contains(&source) { source as usize } else { own };
+                lanes[own].registers[to as usize] = lanes[source].registers[from as usize];
+            }
+        }
+    }
+
+    fn check_together(&self, mut threads: std::ops::Range<usize>) -> Result<()> {
+        let first = threads.start;
+        let stop = |thread: usize| self.seats[thread].waits_at.map(std::ptr::from_ref);
+        match threads.find(|&other| stop(other) != stop(first)) {
+            Some(other) => Err(self.divergence(first, other)),
+            None => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn divergence(&self, first: usize, second: usize) -> Error {
+        let stops = [first, second].map(|thread| match self.seats[thread].waits_at {
+            Some(&Effect::Barrier(site)) => Some(("barrier", &self.program[site])),
+            Some(&Effect::Shuffle { site, .. }) => Some(("shuffle", &self.program[site])),
+            _ => None,
+        });
+        let [one, other] = stops.map(|stop| match stop {
+            Some((what, site)) => format!("waits at the {what} at {site}"),
+            None => "has ended".into(),
+        });
+        let block = self.memories.clock.block;
+        let error = report(format!(
+            "threads diverge in block {block}: thread {first} {one}, but thread {second} {other}"
+        ));
+        stops.into_iter().flatten().fold(error, |error, (_, site)| error.at(site))
+    }
+
+    /// Runs one thread until it needs the others.
+    fn advance(&mut self, thread: usize, seat: usize) -> Result<()> {
+        let (memories, body) = (&mut self.memories, self.body);
+        memories.switch_to(thread, seat);
+        let Thread { registers, position, waits_at } = &mut self.seats[seat];
+        loop {
+            *waits_at = body.routine.resume(position, registers, memories)?;
+            match *waits_at {
+                None | Some(Effect::Barrier(_) | Effect::Shuffle { .. }) => return Ok(()),
+                Some(Effect::Alloc { slot, shape, site }) => {
+                    (memories.allocate(*slot, shape, registers))
+                        .map_err(|error| error.at(&self.program[*site]))?;
+                }
+                Some(Effect::LoadVector { to, mask, .. }) if registers[*mask as usize] == 0 => {
+                    to.iter().for_each(|&register| registers[register as usize] = 0);
+                }
+                Some(Effect::LoadVector { to, from, .. }) => {
+                    let first = from.offset.eval(registers);
+                    memories.check_alignment(from, first, to.len())?;
+                    for (lane, &register) in (0..).zip(to) {
+                        registers[register as usize] =
+                            memories.load(from, first.wrapping_add(lane))?;
+                    }
+                }
+                Some(Effect::StoreVector { to, from }) => {
+                    let first = to.offset.eval(registers);
+                    memories.check_alignment(to, first, from.len())?;
+                    for (lane, &register) in (0..).zip(from) {
+                        memories.store(
+                            to,
+                            first.wrapping_add(lane),
+                            registers[register as usize],
+                        )?;
+                    }
+                }
+                Some(&Effect::Atomic { old, op, ref to, value, ty }) => {
+                    let value = Scalar { ty, bits: registers[value as usize] };
+                    registers[old as usize] =
+                        memories.atomic(to, to.offset.eval(registers), op, value)?;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! Finds pairs of accesses that nothing orders.
+//!
+//! The simulator runs blocks one after another, and a block in *phases* that end at its barriers.
+//! Two accesses are ordered if one thread makes both, or one block makes them in different phases.
+
+#![forbid(unsafe_code)]
+
+use nestrel_dsl::ir::SiteId;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Use {
+    Read,
+    Write,
+    Atomic,
+}
+
+impl Use {
+    pub fn verb(self) -> &'static str {
+        match self {
+            Self::Read => "reads",
+            Self::Write => "writes",
+            Self::Atomic => "atomically updates",
+        }
+    }
+}
+
+/// Who is running.
+#[derive(Clone, Copy, Default)]
+pub struct Clock {
+    pub block: u64,
+    pub thread: u32,
+    /// Counts the phases of the whole launch, from 1.
+    pub phase: u32,
+    pub first_phase_of_block: u32,
+}
+
+/// An earlier access with which the present one races.
+pub struct Rival {
+    pub what: Use,
+    pub site: SiteId,
+    /// The thread, unless it is of another block.
+    pub thread: Option<u32>,
+}
+
+/// An access: 32 bits of phase, 10 of thread and 22 of site. Zero is none.
+type Stamp = u64;
+const SITE_BITS: u32 = 22;
+const SITE_MASK: u32 = (1 << SITE_BITS) - 1;
+
+fn phase(stamp: Stamp) -> u32 {
+    (stamp >> 32) as u32
+}
+
+fn thread(stamp: Stamp) -> u32 {
+    stamp as u32 >> SITE_BITS
+}
+
+/// The accesses of one launch to each element of one array.
+pub struct History {
+    len: usize,
+    /// Whether all blocks see the same memory.
+    global: bool,
+    /// For each [`Use`], empty until there is one. Two accesses to an element are enough, if they
+    /// are by different threads: no third access is ordered with both but not with all.
+    stamps: [Vec<[Stamp; 2]>; 3],
+}
+
+impl History {
+    pub fn new(len: usize, global: bool) -> Self {
+        Self { len, global, stamps: Default::default() }
+    }
+
+    /// Notes an access, and returns one with which it races.
+    #[inline]
+    pub fn note(&mut self, what: Use, at: usize, site: SiteId, now: &Clock) -> Option<Rival> {
+        let global = self.global;
+        let of_other_block =
+            |stamp: Stamp| global && stamp != 0 && phase(stamp) < now.first_phase_of_block;
+        let of_other_thread =
+            |stamp: Stamp| phase(stamp) == now.phase && thread(stamp) != now.thread;
+        for earlier in [Use::Write, Use::Read, Use::Atomic] {
+            if (earlier != what || what == Use::Write)
+                && let Some(pair) = self.stamps[earlier as usize].get(at)
+                && let Some(&stamp) =
+                    pair.iter().find(|&&s| of_other_block(s) || of_other_thread(s))
+            {
+                let site = SiteId(stamp as u32 & SITE_MASK);
+                let thread = of_other_thread(stamp).then(|| thread(stamp));
+                return Some(Rival { what: earlier, site, thread });
+            }
+        }
+        let stamps = &mut self.stamps[what as usize];
+        if stamps.is_empty() {
+            *stamps = vec![[0; 2]; self.len];
+        }
+        let pair = &mut stamps[at];
+        if !of_other_block(pair[0]) {
+            let low = now.thread << SITE_BITS | site.0.min(SITE_MASK);
+            pair[usize::from(of_other_thread(pair[0]))] =
+                u64::from(now.phase) << 32 | u64::from(low);
+        }
+        None
+    }
+}

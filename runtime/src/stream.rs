@@ -1,0 +1,97 @@
+//! One queue of work, with its pool and its counters.
+
+use std::sync::Arc;
+
+use nestrel_dsl::{Error, ErrorKind, Result};
+
+use crate::backend::{Backend, Grid, MemoryKind, Rows};
+use crate::context::{Context, Kind};
+use crate::counters::Tally;
+use crate::host::{Frame, Loaded};
+use crate::lock;
+use crate::memory::{Block, Pool};
+
+pub struct Stream {
+    pub context: &'static Context,
+    pub backend: Box<dyn Backend>,
+    pub pool: Pool,
+    pub tally: Tally,
+    /// Tells the live streams of a context apart.
+    pub number: usize,
+}
+
+impl Stream {
+    pub fn new(context: &'static Context, backend: Box<dyn Backend>) -> Arc<Self> {
+        let mut streams = lock(&context.streams);
+        let vacant = streams.iter().position(|stream| stream.strong_count() == 0);
+        let number = vacant.unwrap_or(streams.len());
+        let pool = Pool::new(matches!(context.kind, Kind::Cuda(..)));
+        let stream = Arc::new(Self { context, backend, pool, tally: Tally::default(), number });
+        match vacant {
+            Some(number) => streams[number] = Arc::downgrade(&stream),
+            None => streams.push(Arc::downgrade(&stream)),
+        }
+        stream
+    }
+
+    /// Memory straight from the system. Where there is too little, it empties the pools first.
+    pub fn reserve(&self, kind: MemoryKind, bytes: usize) -> Result<u64> {
+        let mut address = self.backend.allocate(kind, bytes.max(1))?;
+        if address.is_none() {
+            self.context.trim()?;
+            address = self.backend.allocate(kind, bytes.max(1))?;
+        }
+        address.ok_or_else(|| {
+            let name = &self.context.name;
+            let message = format!("out of memory: could not allocate {bytes} bytes on {name}");
+            Error::new(ErrorKind::OutOfMemory, message)
+        })
+    }
+
+    /// Device memory that is ready for this stream's later work.
+    pub fn allocate(&self, bytes: usize) -> Result<Block> {
+        self.pool.take(self, bytes)
+    }
+
+    /// Takes back a block that only this stream's work so far may still use.
+    pub fn free(&self, block: Block) {
+        self.pool.give(&*self.backend, block);
+    }
+
+    /// # Safety
+    /// As for [`Backend::zero`].
+    pub unsafe fn zero(&self, address: u64, bytes: usize) -> Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        unsafe { self.backend.zero(address, bytes) }
+    }
+
+    /// # Safety
+    /// As for [`Backend::copy_rows`].
+    pub unsafe fn copy_rows(&self, rows: Rows) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.backend.copy_rows(rows) }
+    }
+
+    /// # Safety
+    /// As for [`Code::launch`](crate::backend::Code::launch).
+    pub unsafe fn launch(&self, loaded: &Arc<Loaded>, grid: Grid, frame: &mut Frame) -> Result<()> {
+        self.tally.launches.add(1);
+        // SAFETY: the caller's promise.
+        unsafe { loaded.code.launch(self, loaded, grid, frame) }
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        self.tally.waits.add(1);
+        self.backend.synchronize()
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // Only a broken context fails here, and it takes its memory with it.
+        let _ = self.pool.trim(&*self.backend);
+    }
+}

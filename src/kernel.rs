@@ -1,0 +1,124 @@
+//! A kernel, and how a call finds its code.
+
+use std::fmt;
+use std::sync::{Arc, OnceLock};
+
+use nestrel_dsl::ir::{Level, Program};
+use nestrel_dsl::{Assumptions, Executable, Layout};
+use nestrel_runtime::glue::{Caller, Loaded};
+
+use crate::{Arg, Device, Result, Results};
+
+/// A program for any device and any sizes. It is compiled as calls need it.
+///
+/// Clones are cheap, and share the compiled code. A kernel that could not be built returns that
+/// error from each use.
+#[derive(Clone)]
+pub struct Kernel(Result<Arc<Shared>>);
+
+pub(crate) struct Shared {
+    pub program: Program,
+    caller: Caller,
+    in_order: OnceLock<(Caller, Device)>,
+    #[cfg(feature = "jit")]
+    pub variants: crate::jit::Variants,
+}
+
+impl Kernel {
+    #[doc(hidden)]
+    pub fn from_program(program: Result<Program>) -> Self {
+        Self(program.and_then(|program| {
+            // Imported `gpu` code comes with launches of its own.
+            let verdict = program.verify(Level::InOrder);
+            verdict.or_else(|error| match has_launches(&program) {
+                true => program.verify(Level::Launches),
+                false => Err(error),
+            })?;
+            Ok(Arc::new(Shared {
+                caller: Caller::new(&program),
+                in_order: OnceLock::new(),
+                #[cfg(feature = "jit")]
+                variants: Default::default(),
+                program,
+            }))
+        }))
+    }
+
+    pub(crate) fn shared(&self) -> Result<&Shared> {
+        self.0.as_deref().map_err(Clone::clone)
+    }
+
+    /// Runs the kernel on arguments whose types and ranks are checked now, not by the Rust compiler.
+    ///
+    /// A call with only device buffers, no result and no check left in its launches returns at
+    /// once, in stream order. Every other call waits, and reports its own faults.
+    #[inline]
+    pub fn call(&self, device: &Device, args: &mut [Arg<'_>]) -> Result<Results> {
+        let shared = self.shared()?;
+        shared
+            .caller
+            .call(device, args, &|integers, layouts| shared.find(device, integers, layouts))
+    }
+
+    /// Interprets the program as written, statement by statement, on host memory.
+    #[doc(hidden)]
+    pub fn call_in_order(&self, args: &mut [Arg<'_>]) -> Result<Results> {
+        let Shared { program, in_order, .. } = self.shared()?;
+        let (caller, host) = in_order.get_or_init(|| (Caller::new(program), Device::cpu()));
+        caller.call(host, args, &|_, _| {
+            let executable = Executable {
+                program: program.clone(),
+                assumptions: Assumptions::default(),
+                target: host.target().clone(),
+                images: Vec::new(),
+            };
+            load(host, &executable)
+        })
+    }
+}
+
+fn has_launches(program: &Program) -> bool {
+    let mut found = false;
+    nestrel_dsl::ir::walk(&program.body, &mut |stmt| {
+        found |= matches!(stmt.kind, nestrel_dsl::ir::StmtKind::Launch(_));
+    });
+    found
+}
+
+impl Shared {
+    #[cfg(feature = "jit")]
+    fn find(&self, device: &Device, integers: &[i128], layouts: &[Layout]) -> Result<Arc<Loaded>> {
+        self.variants.find(&self.program, device, integers, layouts)
+    }
+
+    #[cfg(not(feature = "jit"))]
+    fn find(&self, _: &Device, _: &[i128], _: &[Layout]) -> Result<Arc<Loaded>> {
+        Err(no_compiler())
+    }
+}
+
+#[cfg(not(feature = "jit"))]
+fn no_compiler() -> crate::Error {
+    let message = "no code is loaded for this kernel; load it with `device.load(path)`, or turn on \
+                   nestrel's feature `jit`";
+    crate::Error::new(crate::ErrorKind::Compile, message)
+}
+
+/// Takes only what the compiler made for this device's target, or a program with no images.
+pub(crate) fn load(device: &Device, executable: &Executable) -> Result<Arc<Loaded>> {
+    #[cfg(feature = "jit")]
+    let load_cpu = crate::jit::load_cpu;
+    #[cfg(not(feature = "jit"))]
+    let load_cpu = |_: &str| Err(no_compiler());
+    // SAFETY: the compiler's images are the code of its launches, whose accesses it has checked.
+    unsafe { Loaded::new(device, executable, load_cpu) }.map(Arc::new)
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Ok(shared) => write!(f, "Kernel({})", shared.program.signature.name),
+            Err(error) => write!(f, "Kernel({error:?})"),
+        }
+    }
+}
