@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod builder;
 mod element;
 mod error;
 mod executable;

@@ -1,0 +1,112 @@
+//! Sorts attributes into Nestrel's and Rust's.
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use syn::punctuated::Punctuated;
+use syn::{Attribute, Expr, Ident, Meta, Result, Token};
+
+/// What an attribute stands on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Site {
+    Function,
+    For,
+    While,
+    Let,
+    Other,
+}
+
+/// Each attribute, where it may stand, and how to say so.
+const OWN: &[(&[&str], &[Site], &str)] = &[
+    (&["parallel"], &[Site::For, Site::Function], "a `for` loop or a function"),
+    (&["serial"], &[Site::For, Site::While], "a loop"),
+    (&["blocks", "threads", "tile", "unroll"], &[Site::For], "a `for` loop"),
+    (&["global", "shared", "private"], &[Site::Let], "the `let` of a temporary"),
+    (&["strict", "deterministic", "fast_math", "tf32"], &[Site::Function], "a function"),
+];
+
+/// Pairs that cannot stand together.
+const CONFLICTS: &[[&str; 2]] = &[
+    ["serial", "parallel"],
+    ["serial", "blocks"],
+    ["serial", "threads"],
+    ["blocks", "threads"],
+    ["global", "shared"],
+    ["global", "private"],
+    ["shared", "private"],
+    ["strict", "fast_math"],
+    ["strict", "tf32"],
+];
+
+const LINT_LEVELS: &[&str] = &["allow", "warn", "deny", "forbid"];
+
+#[derive(Default)]
+pub struct Attributes {
+    pub own: Vec<Ident>,
+    pub tile: Vec<Expr>,
+    /// `cfg` and lint levels, which apply to everything that is generated.
+    pub forwarded: TokenStream,
+    pub conditional: bool,
+    /// Documentation and the like, for the function that the host calls.
+    pub outward: TokenStream,
+}
+
+impl Attributes {
+    pub fn parse(attributes: &[Attribute], site: Site) -> Result<Self> {
+        let mut sorted = Self::default();
+        for attribute in attributes {
+            let mut attribute = attribute.clone();
+            attribute.style = syn::AttrStyle::Outer;
+            let name = attribute.path().get_ident().map(Ident::to_string).unwrap_or_default();
+            match (&*name, &attribute.meta) {
+                (name, _) if OWN.iter().any(|(names, ..)| names.contains(&name)) => {
+                    sorted.add(name, &attribute, site)?;
+                }
+                // The lint may not fire on the generated code.
+                ("expect", Meta::List(list)) => {
+                    let lints = &list.tokens;
+                    sorted.forwarded.extend(quote!(#[allow(#lints)]));
+                }
+                (name, _) if name == "cfg" || LINT_LEVELS.contains(&name) => {
+                    sorted.conditional |= name == "cfg";
+                    attribute.to_tokens(&mut sorted.forwarded);
+                }
+                _ if site == Site::Function => attribute.to_tokens(&mut sorted.outward),
+                ("doc" | "", _) => {}
+                _ => bail!(
+                    attribute,
+                    "unknown attribute `{name}`; a loop takes `parallel`, `serial`, `blocks`, \
+                     `threads`, `tile` or `unroll`, and a temporary `global`, `shared` or `private`"
+                ),
+            }
+        }
+        Ok(sorted)
+    }
+
+    fn add(&mut self, name: &str, attribute: &Attribute, site: Site) -> Result<()> {
+        let misplaced =
+            OWN.iter().find(|(all, sites, _)| all.contains(&name) && !sites.contains(&site));
+        if let Some((.., place)) = misplaced {
+            bail!(attribute, "`#[{name}]` belongs on {place}");
+        }
+        for earlier in self.own.iter().map(Ident::to_string) {
+            if earlier == name {
+                bail!(attribute, "`#[{name}]` is given twice; remove one");
+            }
+            if CONFLICTS.iter().any(|pair| pair.contains(&name) && pair.contains(&&*earlier)) {
+                bail!(attribute, "`#[{name}]` contradicts `#[{earlier}]`; remove one");
+            }
+        }
+        match (name, &attribute.meta) {
+            ("tile", Meta::List(list)) if !list.tokens.is_empty() => {
+                let sizes =
+                    list.parse_args_with(Punctuated::<Expr, Token![,]>::parse_terminated)?;
+                self.tile = sizes.into_iter().collect();
+            }
+            ("tile", _) => bail!(attribute, "give a size for each loop, as in `#[tile(32, 32)]`"),
+            (_, Meta::Path(_)) => {}
+            _ => bail!(attribute, "`#[{name}]` takes no arguments"),
+        }
+        self.own.extend(attribute.path().get_ident().cloned());
+        Ok(())
+    }
+}
