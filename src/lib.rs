@@ -2,6 +2,10 @@
 
 #![warn(missing_docs)]
 
+#[doc(hidden)]
+#[path = "expansion.rs"]
+pub mod __private;
+pub mod builder;
 #[cfg(feature = "jit")]
 mod jit;
 mod kernel;
@@ -12,7 +16,9 @@ pub use kernel::Kernel;
 pub use ndarray;
 #[cfg(feature = "jit")]
 pub use nestrel_codegen::{Explanation, Stage};
+pub use nestrel_dsl::builder::{Bitwise, Float, Integer, Number, Signed};
 pub use nestrel_dsl::{Element, Error, ErrorKind, Result, Target};
+pub use nestrel_macros::{gpu_kernel, kernel};
 pub use nestrel_runtime::{
     Arg, ArrayArg, ArrayArgMut, Counters, CudarcMut, CudarcRef, Device, DeviceBuffer, DeviceView,
     DeviceViewMut, Flat, FlatHost, ManagedBuffer, MemoryUse, PinnedBuffer, Results, Shaped,
@@ -21,5 +27,5 @@ pub use nestrel_runtime::{
 /// What most programs need: `use nestrel::prelude::*;`.
 pub mod prelude {
     pub use crate::{Device, DeviceBuffer, ErrorKind, Flat as _, FlatHost as _, Kernel, Target};
-    pub use crate::{bf16, f16};
+    pub use crate::{Element, Float, Integer, Number, Signed, bf16, f16, gpu_kernel};
 }
