@@ -1,0 +1,27 @@
+//! Bands: loops nested directly in one another, with nothing in between.
+
+use nestrel_dsl::ir::*;
+
+/// The loops from `stmt` inwards for as long as each is alone in the last and passes `test`.
+pub fn band<'a>(mut stmt: &'a Stmt, mut test: impl FnMut(&Loop, &[&Loop]) -> bool) -> Vec<&'a Loop> {
+    let mut loops = Vec::new();
+    while let StmtKind::For(each) = &stmt.kind
+        && test(each, &loops)
+    {
+        loops.push(each);
+        let [only] = &each.body[..] else { break };
+        stmt = only;
+    }
+    loops
+}
+
+/// The parallel loops from `stmt` inwards on which the user has asked for nothing in particular.
+pub fn free_band(stmt: &Stmt) -> Vec<&Loop> {
+    band(stmt, |each, _| is_free(each))
+}
+
+pub fn is_free(each: &Loop) -> bool {
+    each.mapping == Mapping::Parallel
+        && each.hints.tile.is_empty()
+        && matches!(each.hints.mapping, None | Some(Mapping::Parallel))
+}

@@ -1,0 +1,137 @@
+//! What a piece of code reads, writes, uses and defines.
+
+use std::collections::BTreeSet;
+
+use nestrel_dsl::ir::*;
+
+/// The effects of some code that can be seen from outside it. Sets are ordered, so that whatever
+/// is generated from them is the same on every run.
+#[derive(Clone, Debug, Default)]
+pub struct Effects {
+    pub reads: BTreeSet<ArrayId>,
+    pub writes: BTreeSet<ArrayId>,
+    /// Variables from outside.
+    pub uses: BTreeSet<Var>,
+    pub defines: BTreeSet<Var>,
+    pub allocates: BTreeSet<ArrayId>,
+    pub checks: bool,
+    /// Whether it holds a loop that may never end.
+    pub repeats: bool,
+    /// Whether it waits for other threads or for the device, so that nothing may move across it.
+    pub waits: bool,
+}
+
+impl Effects {
+    pub fn of(block: &[Stmt], program: &Program) -> Self {
+        let mut effects = Self::default();
+        effects.add(block, program);
+        effects
+    }
+
+    pub fn of_stmt(stmt: &Stmt, program: &Program) -> Self {
+        Self::of(std::slice::from_ref(stmt), program)
+    }
+
+    pub fn add(&mut self, block: &[Stmt], program: &Program) {
+        walk(block, &mut |stmt| {
+            match stmt.kind {
+                StmtKind::Check(_) => self.checks = true,
+                StmtKind::Repeat(_) => self.repeats = true,
+                StmtKind::Barrier | StmtKind::Shuffle { .. } | StmtKind::Raise(_) => self.waits = true,
+                _ => {}
+            }
+            for_each_use(stmt, program, &mut |var| {
+                if !self.defines.contains(&var) {
+                    self.uses.insert(var);
+                }
+            });
+            stmt.parts(|part| match part {
+                Part::Reads(array) if !self.allocates.contains(array) => drop(self.reads.insert(*array)),
+                Part::Writes(array) if !self.allocates.contains(array) => drop(self.writes.insert(*array)),
+                Part::Allocates(array) => drop(self.allocates.insert(*array)),
+                Part::Defines(var) => drop(self.defines.insert(*var)),
+                _ => {}
+            });
+        });
+    }
+
+    pub fn touches(&self, array: ArrayId) -> bool {
+        self.reads.contains(&array) || self.writes.contains(&array)
+    }
+
+    /// Whether the code may fault, wait or run for ever.
+    pub fn is_ordered(&self) -> bool {
+        self.checks || self.repeats || self.waits
+    }
+
+    /// Whether `self`, which comes after `earlier`, has to stay after it.
+    pub fn depends_on(&self, earlier: &Self) -> bool {
+        self.is_ordered() || earlier.is_ordered() || self.shares_data_with(earlier)
+    }
+
+    /// Whether `self` uses or changes what `earlier` makes, or changes what it reads.
+    pub fn shares_data_with(&self, earlier: &Self) -> bool {
+        let changed = |array: &ArrayId| earlier.writes.contains(array) || earlier.allocates.contains(array);
+        self.uses.iter().any(|var| earlier.defines.contains(var))
+            || self.reads.iter().chain(&self.writes).any(changed)
+            || !self.writes.is_disjoint(&earlier.reads)
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        self.reads.extend(other.reads);
+        self.writes.extend(other.writes);
+        self.uses.extend(other.uses);
+        self.defines.extend(other.defines);
+        self.allocates.extend(other.allocates);
+        self.checks |= other.checks;
+        self.repeats |= other.repeats;
+        self.waits |= other.waits;
+    }
+}
+
+/// Visits the variables that `stmt` itself uses, with those in the extents of what it allocates.
+pub fn for_each_use(stmt: &Stmt, program: &Program, visit: &mut impl FnMut(Var)) {
+    stmt.parts(|part| match part {
+        Part::Value(Value::Var(var)) => visit(*var),
+        Part::Index(index) => index.for_each_var(visit),
+        Part::Allocates(array) => program[*array].shape.iter().for_each(|n| n.for_each_var(visit)),
+        _ => {}
+    });
+}
+
+/// The element that a load or a store touches, and whether it is written.
+pub fn access_of(stmt: &Stmt) -> Option<(&Access, bool)> {
+    match &stmt.kind {
+        StmtKind::Load { from, .. } | StmtKind::LoadVector { from, .. } => Some((from, false)),
+        StmtKind::Store { to, .. } | StmtKind::StoreVector { to, .. } | StmtKind::Atomic { to, .. } => {
+            Some((to, true))
+        }
+        _ => None,
+    }
+}
+
+pub fn access_of_mut(stmt: &mut Stmt) -> Option<&mut Access> {
+    match &mut stmt.kind {
+        StmtKind::Load { from, .. } | StmtKind::LoadVector { from, .. } => Some(from),
+        StmtKind::Store { to, .. } | StmtKind::StoreVector { to, .. } | StmtKind::Atomic { to, .. } => {
+            Some(to)
+        }
+        _ => None,
+    }
+}
+
+/// Whether any statement, at any depth, passes `test`.
+pub fn contains(block: &[Stmt], test: &impl Fn(&StmtKind) -> bool) -> bool {
+    block.iter().any(|stmt| test(&stmt.kind) || stmt.blocks().any(|inner| contains(inner, test)))
+}
+
+pub fn is_loop(kind: &StmtKind) -> bool {
+    matches!(kind, StmtKind::For(_) | StmtKind::Repeat(_))
+}
+
+/// Whether an array is a mutable scalar that no other thread can see.
+pub fn is_register(array: &Array) -> bool {
+    array.rank() == 0
+        && array.origin == Origin::Temporary
+        && matches!(array.space, Space::Unplaced | Space::Private)
+}

@@ -1,0 +1,328 @@
+//! What is known about the integers at one point of a program, from the loops, branches and
+//! checks that lead there.
+
+use nestrel_dsl::ir::*;
+use rustc_hash::FxHashMap;
+
+use super::interval::Interval;
+use super::prover;
+use crate::scoped::Scoped;
+
+/// How many facts about one variable a proof may use; the newest are the likeliest to matter.
+const FACTS_PER_VAR: usize = 12;
+/// How many `&&`, `||` and `!` a condition is followed through.
+const MAX_CONNECTIVES: usize = 64;
+/// What an estimate takes a size to be when nothing bounds it.
+const UNKNOWN_SIZE: f64 = 1024.0;
+
+#[derive(Clone, Default)]
+pub struct Facts {
+    ranges: Scoped<Var, Interval>,
+    /// Each is at least zero. Those that a range expresses in full are left out.
+    relations: Vec<Index>,
+    relations_of: FxHashMap<Var, Vec<usize>>,
+    truths: Scoped<Var, bool>,
+    definitions: FxHashMap<Var, Rvalue>,
+}
+
+/// A point to which [`Facts::leave`] can return.
+#[derive(Clone, Copy)]
+pub struct Mark([usize; 3]);
+
+impl Facts {
+    pub fn mark(&self) -> Mark {
+        Mark([self.ranges.mark(), self.relations.len(), self.truths.mark()])
+    }
+
+    pub fn leave(&mut self, Mark([ranges, relations, truths]): Mark) {
+        self.ranges.restore(ranges);
+        self.truths.restore(truths);
+        for relation in self.relations.drain(relations..) {
+            relation.for_each_var(&mut |var| drop(self.relations_of.get_mut(&var).map(Vec::pop)));
+        }
+    }
+
+    /// Learns what holds inside the block at position `branch` among those nested in `stmt`.
+    pub fn enter(&mut self, stmt: &Stmt, branch: usize) -> Mark {
+        let mark = self.mark();
+        match &stmt.kind {
+            StmtKind::For(each) => self.count(each.var, &each.count),
+            StmtKind::Repeat(repeat) => self.count(repeat.var, &repeat.limit),
+            StmtKind::If { condition, .. } => self.assume_value(*condition, branch == 0),
+            StmtKind::Launch(launch) => {
+                self.count(launch.block_var, &launch.blocks);
+                self.count(launch.thread_var, &i128::from(launch.threads).into());
+            }
+            _ => {}
+        }
+        mark
+    }
+
+    /// Learns what holds after `stmt`, to the end of its block.
+    pub fn pass(&mut self, stmt: &Stmt) {
+        match &stmt.kind {
+            StmtKind::Let { var, value } => self.define(*var, value),
+            StmtKind::Check(check) => self.assume_value(check.holds, true),
+            _ => {}
+        }
+    }
+
+    pub fn define(&mut self, var: Var, value: &Rvalue) {
+        if let Some(range) = self.range_of_result(var.ty, value).filter(|range| range.fits(var.ty)) {
+            self.ranges.insert(var, range);
+        }
+        self.definitions.insert(var, value.clone());
+    }
+
+    fn range_of_result(&self, ty: Type, value: &Rvalue) -> Option<Interval> {
+        let range = |value: &Value| self.range(&(*value).into());
+        match value {
+            _ if !ty.is_integer() => None,
+            Rvalue::Index(index) => Some(self.range(index)),
+            Rvalue::Op(op, operands) => match (op, &operands[..]) {
+                (Op::Select, [_, a, b]) => Some(range(a).union(range(b))),
+                (Op::Cast, [a]) if !a.ty().is_float() => Some(range(a)),
+                (Op::Rem, [a, b]) if range(a).min >= 0 => {
+                    Some(Interval { min: 0, max: range(a).max.min(range(b).magnitude().max(1) - 1) })
+                }
+                (Op::Div, [a, b]) if !ty.is_signed() => {
+                    Some(Interval { min: 0, max: range(a).max / range(b).min.max(1) })
+                }
+                (Op::And, [a, b]) => {
+                    let masks = [range(a), range(b)].into_iter().filter(|range| range.min >= 0);
+                    Some(Interval { min: 0, max: masks.map(|range| range.max).min()? })
+                }
+                _ => None,
+            },
+            _ => None,
+        }
+    }
+
+    pub fn definition(&self, value: Value) -> Option<&Rvalue> {
+        self.definitions.get(&value.as_var()?)
+    }
+
+    pub fn set_range(&mut self, var: Var, range: Interval) {
+        self.ranges.insert(var, range);
+    }
+
+    /// The range of a counter that runs over `0..count`.
+    pub fn counter_range(&self, count: &Index) -> Interval {
+        Interval { min: 0, max: self.range(count).max.clamp(1, MAX_COUNT) - 1 }
+    }
+
+    /// Learns that `var` lies in `0..count`.
+    pub fn count(&mut self, var: Var, count: &Index) {
+        self.set_range(var, self.counter_range(count));
+        self.assume(count - 1 - Index::from(var));
+    }
+
+    /// Learns that `fact` is at least zero.
+    pub fn assume(&mut self, fact: Index) {
+        for term in fact.terms() {
+            let ([Atom::Var(var)], slope) = (&*term.atoms, term.coefficient) else { continue };
+            let rest = self.range(&(&fact - Index::from(term.clone()))).max;
+            let old = self.range_of(*var);
+            let new = match (rest, slope) {
+                (i128::MAX | i128::MIN, _) | (_, i128::MIN) => old,
+                (_, 1..) => Interval { min: old.min.max(-rest.div_euclid(slope)), ..old },
+                _ => Interval { max: old.max.min(rest.div_euclid(-slope)), ..old },
+            };
+            // An empty range means that this point is never reached, so any range will do.
+            if new != old && new.min <= new.max {
+                self.ranges.insert(*var, new);
+            }
+        }
+        if self.range(&fact).min < 0 {
+            let position = self.relations.len();
+            fact.for_each_var(&mut |var| self.relations_of.entry(var).or_default().push(position));
+            self.relations.push(fact);
+        }
+    }
+
+    /// Learns that the `Bool` `value` equals `truth`.
+    pub fn assume_value(&mut self, value: Value, truth: bool) {
+        if let Some(var) = value.as_var() {
+            self.truths.insert(var, truth);
+        }
+        for fact in self.consequences(value, truth).0 {
+            self.assume(fact);
+        }
+    }
+
+    /// Indices that are at least zero where `value` equals `truth`, and whether they say it all.
+    pub fn consequences(&self, value: Value, truth: bool) -> (Vec<Index>, bool) {
+        let (mut found, mut whole) = (Vec::new(), true);
+        let mut open = vec![(value, truth)];
+        for _ in 0..MAX_CONNECTIVES {
+            let Some((value, truth)) = open.pop() else { break };
+            match (self.definition(value), truth) {
+                (Some(Rvalue::NonNegative(index)), true) => found.push(index.clone()),
+                (Some(Rvalue::NonNegative(index)), false) => found.push(-index - 1),
+                (Some(Rvalue::IsZero(index)), true) => found.extend([index.clone(), -index]),
+                (Some(Rvalue::IsZero(index)), false) => {
+                    let signed = [index.clone(), -index].into_iter().find(|side| self.proves(side));
+                    whole = false;
+                    found.extend(signed.map(|side| side - 1));
+                }
+                (Some(Rvalue::Op(Op::Not, operands)), _) => open.push((operands[0], !truth)),
+                (Some(Rvalue::Op(Op::And, operands)), true)
+                | (Some(Rvalue::Op(Op::Or, operands)), false) => {
+                    open.extend(operands.iter().map(|&operand| (operand, truth)));
+                }
+                _ => whole &= value == Scalar::bool(truth).into(),
+            }
+        }
+        (found, whole && open.is_empty())
+    }
+
+    /// The value of a `Bool` that an enclosing branch or an earlier check has tested.
+    pub fn truth(&self, var: Var) -> Option<bool> {
+        self.truths.get(&var).copied()
+    }
+
+    pub fn range_of(&self, var: Var) -> Interval {
+        self.ranges.get(&var).copied().unwrap_or_else(|| Interval::of_type(var.ty))
+    }
+
+    pub fn range(&self, index: &Index) -> Interval {
+        Interval::of(index, &|var| self.range_of(var))
+    }
+
+    pub(super) fn about(&self, var: Var) -> impl Iterator<Item = &Index> {
+        let positions = self.relations_of.get(&var).into_iter().flatten().rev();
+        positions.take(FACTS_PER_VAR).map(|&position| &self.relations[position])
+    }
+
+    /// Whether `claim` is certainly at least zero.
+    pub fn proves(&self, claim: &Index) -> bool {
+        let range = self.range(claim);
+        if range.min >= 0 || range.max < 0 {
+            return range.min >= 0;
+        }
+        // The range of a linear form in unrelated variables is exact.
+        let exact = claim.terms().iter().all(
+            |term| matches!(&*term.atoms, [Atom::Var(var)] if self.about(*var).next().is_none()),
+        );
+        !exact && prover::refute(self, &[], &[-claim - 1])
+    }
+
+    /// Whether `index` certainly lies in `0..limit`.
+    pub fn proves_below(&self, index: &Index, limit: &Index) -> bool {
+        self.proves(&(limit - 1 - index)) && self.proves(index)
+    }
+
+    /// Whether it is certain that not all of `zeros` are zero.
+    pub fn refutes(&self, zeros: &[Index]) -> bool {
+        let excludes_zero = |range: Interval| range.min > 0 || range.max < 0;
+        zeros.iter().any(|zero| excludes_zero(self.range(zero))) || prover::refute(self, zeros, &[])
+    }
+
+    /// Whether `index` never falls (`Some(true)`) or never rises (`Some(false)`) as `var` grows.
+    /// One that does not mention `var` counts as rising.
+    pub fn rises_with(&self, index: &Index, var: Var) -> Option<bool> {
+        if let Some((slope, _)) = index.linear_in(var) {
+            let range = self.range(&slope);
+            return (range.min >= 0 || range.max <= 0).then_some(range.min >= 0);
+        }
+        let of_term = |term: &Term| {
+            let (moving, fixed): (Vec<_>, Vec<_>) =
+                term.atoms.iter().cloned().partition(|atom| atom.any_var(&|other| other == var));
+            let factor = fixed.into_iter().map(Index::from).fold(Index::ONE, |a, b| a * b);
+            let factor = self.range(&(factor * term.coefficient));
+            let rises = match &moving[..] {
+                [Atom::Var(_)] => true,
+                [Atom::Div(pair)] if pair[1].mentions(var) => return None,
+                [atom] => {
+                    let moving = atom.operands().iter().filter(|operand| operand.mentions(var));
+                    unanimous(moving.map(|operand| self.rises_with(operand, var)))?
+                }
+                _ => return None,
+            };
+            (factor.min >= 0 || factor.max <= 0).then_some(rises == (factor.min >= 0))
+        };
+        let terms = index.terms().iter();
+        unanimous(terms.filter(|term| Index::from((*term).clone()).mentions(var)).map(of_term))
+    }
+
+    /// The greatest value of `index` while `var` runs over `0..count`, if it lies at an end.
+    pub fn greatest(&self, index: &Index, var: Var, count: &Index) -> Option<Index> {
+        let end = if self.rises_with(index, var)? { count - 1 } else { Index::ZERO };
+        Some(index.with(var, &end))
+    }
+
+    /// A likely value of a count or an extent, for cost models.
+    pub fn estimate(&self, index: &Index) -> f64 {
+        let likely = |var| {
+            let Interval { min, max } = self.range_of(var);
+            let vague = max > (min.max(0) + 1).saturating_mul(1 << 24);
+            if vague { min.max(UNKNOWN_SIZE as i128) } else { (min + max + 1) / 2 }
+        };
+        let value = index.eval(&likely) as f64;
+        // A difference of unknown values, such as the length of a sparse row, is seldom zero.
+        if value < 1.0 && self.range(index).max > 0 { 8.0 } else { value.max(0.0) }
+    }
+}
+
+fn unanimous(mut votes: impl Iterator<Item = Option<bool>>) -> Option<bool> {
+    let first = votes.next()??;
+    votes.all(|vote| vote == Some(first)).then_some(first)
+}
+
+/// Replaces each statement with what `rewrite` appends, innermost first, given the facts there.
+pub fn rewrite_upwards(
+    block: &mut Block,
+    facts: &mut Facts,
+    rewrite: &mut impl FnMut(Stmt, &mut Facts, &mut Block),
+) {
+    for mut stmt in std::mem::take(block) {
+        for_each_nested(&mut stmt, facts, |inner, facts| rewrite_upwards(inner, facts, rewrite));
+        let start = block.len();
+        rewrite(stmt, facts, block);
+        block[start.min(block.len())..].iter().for_each(|stmt| facts.pass(stmt));
+    }
+}
+
+/// Replaces each statement with what `rewrite` appends, and then goes into those new statements.
+pub fn rewrite_downwards(
+    block: &mut Block,
+    facts: &mut Facts,
+    rewrite: &mut impl FnMut(Stmt, &mut Facts, &mut Block),
+) {
+    for stmt in std::mem::take(block) {
+        let start = block.len();
+        rewrite(stmt, facts, block);
+        for stmt in &mut block[start..] {
+            for_each_nested(stmt, facts, |inner, facts| rewrite_downwards(inner, facts, rewrite));
+            facts.pass(stmt);
+        }
+    }
+}
+
+/// Visits each block nested directly in `stmt`, given the facts at its start.
+pub fn for_each_nested(
+    stmt: &mut Stmt,
+    facts: &mut Facts,
+    mut visit: impl FnMut(&mut Block, &mut Facts),
+) {
+    for branch in 0..stmt.blocks().count() {
+        let mark = facts.enter(stmt, branch);
+        if let Some(inner) = stmt.blocks_mut().nth(branch) {
+            visit(inner, facts);
+        }
+        facts.leave(mark);
+    }
+}
+
+/// Visits every statement at every depth, each before those nested in it, given the facts there.
+pub fn inspect<'a>(block: &'a [Stmt], facts: &mut Facts, visit: &mut impl FnMut(&'a Stmt, &mut Facts)) {
+    for stmt in block {
+        visit(stmt, facts);
+        for (branch, inner) in stmt.blocks().enumerate() {
+            let mark = facts.enter(stmt, branch);
+            inspect(inner, facts, visit);
+            facts.leave(mark);
+        }
+        facts.pass(stmt);
+    }
+}

@@ -1,0 +1,11 @@
+//! Questions about a program. Nothing here changes one, and every answer errs on the safe side.
+
+pub mod band;
+pub mod coverage;
+pub mod dependence;
+pub mod effects;
+pub mod facts;
+pub mod interval;
+mod prover;
+mod solver;
+pub mod work;

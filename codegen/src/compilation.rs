@@ -1,0 +1,131 @@
+//! One run of the pipeline, and the forms in which its result can be had.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use nestrel_dsl::ir::{Level, Program, StmtKind};
+use nestrel_dsl::{Assumptions, Error, ErrorKind, Executable, Image, Result, Target};
+
+use crate::analysis::effects::contains;
+use crate::analysis::facts::Facts;
+use crate::mlir::session::Session;
+use crate::mlir::{emit, nvptx};
+use crate::pipeline::{Context, TO_AFFINE, TO_GPU, TO_TILED};
+use crate::{Explanation, Specialiser};
+
+/// A point in the compiler at which a kernel can be written out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Stage {
+    /// MLIR of the loops as written, for any sizes, with the checks that could not be proved.
+    Affine,
+    /// MLIR of the loops once they are fused, tiled and mapped, with arrays in their memory spaces.
+    Tiled,
+    /// MLIR of the kernels, and of the host's allocations, copies and launches.
+    Gpu,
+    /// The kernels in MLIR's LLVM and NVVM dialects.
+    Nvvm,
+    /// PTX assembly.
+    Ptx,
+    /// Machine code.
+    Cubin,
+}
+
+/// A program that has been through every pass.
+pub struct Compilation {
+    /// Has no images until [`Compilation::lower`] has run; the simulator needs none.
+    pub executable: Executable,
+    pub explanation: Explanation,
+    /// One line for each large nest that stays on one thread.
+    pub warnings: Vec<String>,
+    source: Program,
+}
+
+impl Compilation {
+    /// Schedules `program`, and writes every stage to `NESTREL_DUMP` if that is set.
+    pub fn new(source: &Program, target: &Target, assumptions: &Assumptions) -> Result<Self> {
+        source.verify(Level::InOrder)?;
+        let (mut program, mut context) = (source.clone(), Context::new(target, assumptions));
+        [TO_AFFINE, TO_TILED, TO_GPU].into_iter().try_for_each(|passes| context.run(passes, &mut program))?;
+        let Context { target, assumptions, notes, .. } = context;
+        let executable = Executable { program, assumptions, target, images: Vec::new() };
+        let compilation = Self { executable, explanation: notes.explanation, warnings: notes.warnings, source: source.clone() };
+        if let Some(folder) = std::env::var_os("NESTREL_DUMP").filter(|folder| !folder.is_empty())
+            && let Err(error) = compilation.dump(folder.as_ref())
+        {
+            eprintln!("warning: cannot write to NESTREL_DUMP, {}: {error}", folder.display());
+        }
+        Ok(compilation)
+    }
+
+    fn facts(&self) -> Facts {
+        let Executable { program, target, assumptions, .. } = &self.executable;
+        Context::new(target, assumptions).facts(program)
+    }
+
+    /// Makes the images: for a GPU a cubin, where there is a `ptxas` that can, and PTX.
+    pub fn lower(&mut self) -> Result<()> {
+        let Executable { program, target, .. } = &self.executable;
+        if !contains(&program.body, &|kind| matches!(kind, StmtKind::Launch(_))) {
+            return Ok(());
+        }
+        self.executable.images = match target.gpu() {
+            None => vec![Image::Cpu(emit::cpu_module(program, &mut self.facts()))],
+            Some(gpu) => {
+                let module = emit::device_module(program, &mut self.facts());
+                let ptx = nvptx::ptx(&module, gpu).map_err(|error| error.at(&program.sites[0]))?;
+                let cubin = nvptx::cubin(&ptx, gpu).inspect_err(|error| tracing::warn!("the driver will compile PTX: {error}"));
+                cubin.ok().map(Image::Cubin).into_iter().chain([Image::Ptx(ptx)]).collect()
+            }
+        };
+        Ok(())
+    }
+
+    /// One stage, as text for all but [`Stage::Cubin`].
+    pub fn emit(&self, stage: Stage) -> Result<Vec<u8>> {
+        let Executable { program, target, assumptions, .. } = &self.executable;
+        let in_order = |assumptions: &Assumptions, passes: &[_], flat| -> Result<String> {
+            let (mut program, mut context) = (self.source.clone(), Context::new(target, assumptions));
+            passes.iter().try_for_each(|passes: &&[_]| context.run(passes, &mut program))?;
+            Ok(emit::whole_module(&program, &mut context.facts(&program), flat))
+        };
+        let device_module = || emit::device_module(program, &mut self.facts());
+        let module = match (stage, target.gpu()) {
+            (Stage::Affine, _) => in_order(&Specialiser::new(&self.source).general(), &[TO_AFFINE], false)?,
+            (Stage::Tiled, _) => in_order(assumptions, &[TO_AFFINE, TO_TILED], true)?,
+            (_, None) => return Err(Error::new(ErrorKind::Compile, format!("the {stage:?} stage needs a GPU target, such as `Target::sm_90()`"))),
+            (Stage::Gpu, _) => emit::whole_module(program, &mut self.facts(), true),
+            (Stage::Nvvm, Some(gpu)) => return Ok(nvptx::nvvm(&device_module(), gpu)?.into()),
+            (Stage::Ptx, Some(gpu)) => return Ok(nvptx::ptx(&device_module(), gpu)?.into()),
+            (Stage::Cubin, Some(gpu)) => return nvptx::cubin(&nvptx::ptx(&device_module(), gpu)?, gpu),
+        };
+        let session = Session::new();
+        Ok(session.print(&session.parse(&module)?)?.into())
+    }
+
+    /// Writes `NAME-PROCESS-NUMBER.EXTENSION` for each stage. One that fails gets the error.
+    fn dump(&self, folder: &Path) -> std::io::Result<()> {
+        static COMPILATIONS: AtomicUsize = AtomicUsize::new(0);
+        let Executable { program, target, .. } = &self.executable;
+        let name = crate::schedule::launch::identifier(&program.signature.name);
+        let stem = format!("{name}-{}-{}", std::process::id(), COMPILATIONS.fetch_add(1, Ordering::Relaxed));
+        std::fs::create_dir_all(folder)?;
+        let write = |extension: &str, bytes: &[u8]| std::fs::write(folder.join(format!("{stem}.{extension}")), bytes);
+        write("txt", format!("{}\n\n{program}", self.explanation).as_bytes())?;
+        let stages = [
+            (Stage::Affine, "affine.mlir"),
+            (Stage::Tiled, "tiled.mlir"),
+            (Stage::Gpu, "gpu.mlir"),
+            (Stage::Nvvm, "nvvm.mlir"),
+            (Stage::Ptx, "ptx"),
+            (Stage::Cubin, "cubin"),
+        ];
+        if target.gpu().is_none() {
+            write("cpu.mlir", emit::cpu_module(program, &mut self.facts()).as_bytes())?;
+        }
+        stages[..if target.gpu().is_some() { 6 } else { 2 }].iter().try_for_each(|&(stage, extension)| match self.emit(stage) {
+            Ok(bytes) => write(extension, &bytes),
+            Err(error) => write(&format!("{extension}.error"), error.to_string().as_bytes()),
+        })
+    }
+}

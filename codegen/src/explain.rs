@@ -1,0 +1,206 @@
+//! What the compiler decided, in the user's terms.
+
+use std::fmt;
+use std::sync::Arc;
+
+use nestrel_dsl::ir::*;
+use nestrel_dsl::{Error, ErrorKind, Result};
+use rustc_hash::FxHashMap;
+
+use crate::analysis::effects::is_loop;
+use crate::analysis::facts::{Facts, inspect};
+use crate::analysis::work::work;
+use crate::passes::parallelise::obstacle;
+use crate::pipeline::Context;
+
+/// Operations from which a nest on one thread is worth a warning.
+const LARGE: f64 = 1e6;
+
+/// How a kernel runs: each loop's mapping, each transfer and each check left in. Print it to read
+/// the whole.
+#[derive(Clone, Debug, Default)]
+pub struct Explanation {
+    title: String,
+    mappings: Vec<String>,
+    launches: Vec<String>,
+    serial_loops: Vec<SerialLoop>,
+    uploads: Vec<String>,
+    downloads: Vec<String>,
+    checks_before_launch: Vec<String>,
+    checks_in_kernels: Vec<String>,
+}
+
+/// A loop whose iterations have to run in order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SerialLoop {
+    /// The loop's counter, or nothing for a loop that can end early.
+    pub counter: String,
+    /// The source file in which it was written.
+    pub file: String,
+    /// The line on which it starts.
+    pub line: u32,
+    /// What holds it: two accesses that conflict, with their lines, or an attribute.
+    pub dependence: String,
+}
+
+impl Explanation {
+    /// The loops that have to run in order, each with the reason.
+    pub fn serial_loops(&self) -> &[SerialLoop] {
+        &self.serial_loops
+    }
+
+    /// A line for each place at which a kernel is launched.
+    pub fn launches(&self) -> &[String] {
+        &self.launches
+    }
+
+    /// The arrays that are copied to the device, unless they are there already.
+    pub fn uploads(&self) -> &[String] {
+        &self.uploads
+    }
+
+    /// The arrays and scalars that are copied to the host, unless the caller keeps them on the device.
+    pub fn downloads(&self) -> &[String] {
+        &self.downloads
+    }
+
+    /// The checks that the host makes.
+    pub fn checks_before_launch(&self) -> &[String] {
+        &self.checks_before_launch
+    }
+
+    /// The checks that depend on data, and so are left in kernels.
+    pub fn checks_in_kernels(&self) -> &[String] {
+        &self.checks_in_kernels
+    }
+}
+
+impl fmt::Display for SerialLoop {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let over = if self.counter.is_empty() { String::new() } else { format!(" over `{}`", self.counter) };
+        write!(f, "{}:{}: the loop{over} runs in order: {}", self.file, self.line, self.dependence)
+    }
+}
+
+impl fmt::Display for Explanation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let serial: Vec<_> = self.serial_loops.iter().map(SerialLoop::to_string).collect();
+        let sections = [
+            ("parallel loops", &self.mappings),
+            ("serial loops", &serial),
+            ("launches", &self.launches),
+            ("uploads", &self.uploads),
+            ("downloads", &self.downloads),
+            ("checks before launch", &self.checks_before_launch),
+            ("checks in kernels", &self.checks_in_kernels),
+        ];
+        f.write_str(&self.title)?;
+        for (heading, lines) in sections {
+            write!(f, "\n{heading}:{}", if lines.is_empty() { " none" } else { "" })?;
+            lines.iter().try_for_each(|line| write!(f, "\n  {line}"))?;
+        }
+        Ok(())
+    }
+}
+
+/// What passes have recorded so far.
+#[derive(Default)]
+pub struct Notes {
+    pub explanation: Explanation,
+    pub warnings: Vec<String>,
+    /// The position in `serial_loops` of the loop with each counter.
+    serial: FxHashMap<Var, usize>,
+}
+
+fn push_new<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
+    list.iter().position(|old| *old == item).unwrap_or_else(|| {
+        list.push(item);
+        list.len() - 1
+    })
+}
+
+fn counter(kind: &StmtKind) -> Option<(Var, &str, &Index)> {
+    match kind {
+        StmtKind::For(each) => Some((each.var, &each.name, &each.count)),
+        StmtKind::Repeat(repeat) => Some((repeat.var, "", &repeat.limit)),
+        _ => None,
+    }
+}
+
+impl Notes {
+    /// Records `how` the loops with these counters are spread.
+    pub fn mapped(&mut self, counters: &[Arc<str>], site: &Site, how: &str) {
+        let counters: Vec<_> = counters.iter().map(|name| format!("`{name}`")).collect();
+        self.explanation.mappings.push(format!("{site}: {}: {how}", counters.join(", ")));
+    }
+
+    /// Warns of a large nest that is left to one thread, or refuses it under `#[parallel]`.
+    pub fn one_thread(&mut self, stmt: &Stmt, program: &Program, facts: &mut Facts) -> Result<()> {
+        if !is_loop(&stmt.kind) {
+            return stmt.blocks().flatten().try_for_each(|inner| self.one_thread(inner, program, facts));
+        }
+        let Some((held, count)) = counter(&stmt.kind).and_then(|(var, _, count)| Some((self.serial.get(&var)?, count))) else {
+            return Ok(());
+        };
+        let held = &self.explanation.serial_loops[*held];
+        let asked = matches!(&stmt.kind, StmtKind::For(each) if each.hints.mapping == Some(Mapping::Serial));
+        let large = !asked && work(std::slice::from_ref(stmt), program, facts) >= LARGE;
+        if program.signature.must_be_parallel && (large || !asked && count.as_constant().is_none()) {
+            let message = format!("the kernel is marked `#[parallel]`, but this loop has to run on one thread: {}", held.dependence);
+            return Err(Error::new(ErrorKind::Compile, message).at(&program[stmt.at]));
+        } else if large {
+            self.warnings.push(format!("`{}`, {held}; mark it `#[serial]` if one thread is meant to run it", program[stmt.at].kernel));
+        }
+        Ok(())
+    }
+}
+
+/// Records why each loop that is still serial has to be.
+pub fn serial_loops(program: &mut Program, context: &mut Context) -> Result<()> {
+    inspect(&program.body, &mut context.facts(program), &mut |stmt, facts| {
+        let parallel = matches!(&stmt.kind, StmtKind::For(each) if each.mapping != Mapping::Serial);
+        if let Some((var, name, _)) = counter(&stmt.kind).filter(|_| !parallel)
+            && let Some(dependence) = obstacle(stmt, program, facts)
+        {
+            let Site { file, line, .. } = &program[stmt.at];
+            let found = SerialLoop { counter: name.into(), file: file.to_string(), line: *line, dependence };
+            let position = push_new(&mut context.notes.explanation.serial_loops, found);
+            context.notes.serial.insert(var, position);
+        }
+    });
+    Ok(())
+}
+
+/// Records the launches, the copies and the checks that are left.
+pub fn transfers_and_checks(program: &mut Program, context: &mut Context) -> Result<()> {
+    fn visit(block: &[Stmt], in_kernel: bool, program: &Program, names: &mut FxHashMap<Var, String>, found: &mut Explanation) {
+        for stmt in block {
+            let show = |index: &Index| index.render(&|var| names.get(&var).cloned().unwrap_or("_".into()));
+            match &stmt.kind {
+                StmtKind::Let { var, value: Rvalue::Index(index) } if !in_kernel && index.size() < 16 => {
+                    let text = show(index);
+                    names.insert(*var, if text.contains(' ') { format!("({text})") } else { text });
+                }
+                StmtKind::Launch(launch) => {
+                    let shared = launch.shared.iter().map(|(array, _)| format!(", `{}` in shared memory", program[*array].name));
+                    let shape = format!("{} blocks of {} threads{}", show(&launch.blocks), launch.threads, shared.collect::<String>());
+                    found.launches.push(format!("{}: `{}`: {shape}", program[stmt.at], launch.name));
+                }
+                StmtKind::Copy { from, to } if program[*to].space == Space::Global => found.uploads.push(program[*from].name.to_string()),
+                StmtKind::Copy { to, .. } => drop(push_new(&mut found.downloads, program[*to].name.to_string())),
+                StmtKind::Check(check) => {
+                    let list = if in_kernel { &mut found.checks_in_kernels } else { &mut found.checks_before_launch };
+                    push_new(list, format!("{}: {}", program[stmt.at], check.fault.text.join("_")));
+                }
+                _ => {}
+            }
+            let in_kernel = in_kernel || matches!(stmt.kind, StmtKind::Launch(_));
+            stmt.blocks().for_each(|inner| visit(inner, in_kernel, program, names, found));
+        }
+    }
+    let mut names = program.signature.integers().map(|(name, var)| (var, name.to_owned())).collect();
+    context.notes.explanation.title = format!("`{}` for {}", program.signature.name, context.target);
+    visit(&program.body, false, program, &mut names, &mut context.notes.explanation);
+    Ok(())
+}

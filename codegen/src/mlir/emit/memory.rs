@@ -1,0 +1,193 @@
+//! Arrays, and reading and writing their elements.
+
+use nestrel_dsl::ir::*;
+
+use super::integers::Width;
+use super::{Emitter, Held, Side, Ssa, emit, list, op};
+use crate::schedule::flatten::offset;
+
+#[derive(Clone)]
+pub struct Memref {
+    pub name: Ssa,
+    pub ty: String,
+    /// The allocation that it views, with its type.
+    pub whole: (Ssa, String),
+}
+
+impl Memref {
+    pub fn new(name: Ssa, ty: String) -> Self {
+        Self { name, whole: (name, ty.clone()), ty }
+    }
+}
+
+impl Emitter<'_> {
+    /// The type of an array with these extents, of which `None` is dynamic.
+    pub(super) fn memref_type(&self, extents: impl IntoIterator<Item = Option<i128>>, ty: Type, space: Space) -> String {
+        let extent = |extent: Option<i128>| extent.map_or("?x".into(), |extent| format!("{}x", extent.max(0)));
+        let space = match space {
+            Space::Global if self.side != Side::Cpu => ", #gpu.address_space<global>",
+            Space::Shared => ", #gpu.address_space<workgroup>",
+            Space::Private if self.side != Side::Cpu => ", #gpu.address_space<private>",
+            _ => "",
+        };
+        format!("memref<{}{}{space}>", extents.into_iter().map(extent).collect::<String>(), self.type_name(ty))
+    }
+
+    /// Makes `whole` the memory of `array`, seen as one axis where accesses are flattened.
+    pub(super) fn adopt(&mut self, array: ArrayId, whole: Memref, space: Space) {
+        let mut memref = whole.clone();
+        if self.flat {
+            let length = match self.side {
+                Side::Host => self.index(&self.program[array].element_count(), Width::Index),
+                // A launch gets bare pointers, and needs no lengths.
+                _ => self.integer(MAX_COUNT / 8, Width::Index),
+            };
+            memref.ty = self.memref_type([None], self.program[array].ty, space);
+            memref.name = self.reinterpret(&whole, &length.to_string(), &memref.ty);
+        }
+        self.memrefs.insert(array, memref);
+    }
+
+    pub(super) fn reinterpret(&mut self, Memref { name, ty, .. }: &Memref, length: &str, to: &str) -> Ssa {
+        op!(self, "memref.reinterpret_cast {name} to offset: [0], sizes: [{length}], strides: [1] : {ty} to {to}")
+    }
+
+    pub(super) fn allocate(&mut self, id: ArrayId) {
+        let array = &self.program[id];
+        if self.is_register(id) {
+            let zero = self.constant(Scalar::zero(array.ty));
+            self.registers.insert(id, zero);
+        } else if self.side == Side::Host && self.is_on_device(id) {
+            self.allocate_on_device(id);
+        } else if self.side == Side::Host {
+            let dynamic = array.shape.iter().filter(|extent| extent.as_constant().is_none());
+            let extents = list(dynamic.map(|extent| self.index(extent, Width::Index)).collect::<Vec<_>>());
+            let ty = self.memref_type(array.shape.iter().map(Index::as_constant), array.ty, array.space);
+            let name = op!(self, "memref.alloc({extents}) : {ty}");
+            self.adopt(id, Memref::new(name, ty), array.space);
+        }
+    }
+
+    pub(super) fn release(&mut self, array: ArrayId) {
+        let in_memory = self.registers.remove(&array).is_none() && self.side == Side::Host;
+        match self.memrefs.get(&array).filter(|_| in_memory).map(|memref| memref.whole.clone()) {
+            Some((name, ty)) if self.is_on_device(array) => self.in_stream(|token| format!("gpu.dealloc {token} {name} : {ty}")),
+            Some((name, ty)) => emit!(self, "memref.dealloc {name} : {ty}"),
+            None => {}
+        }
+    }
+
+    pub(super) fn is_register(&self, id: ArrayId) -> bool {
+        let array = &self.program[id];
+        array.rank() == 0
+            && matches!(array.origin, Origin::Temporary | Origin::Result)
+            && matches!(array.space, Space::Unplaced | Space::Private | Space::Host)
+            && !self.copied.contains(&id)
+    }
+
+    /// The dialect that can name an element, the element, and the type of its array.
+    fn place(&mut self, access: &Access) -> (&'static str, String, String) {
+        let Memref { name, ty, .. } = self.memrefs[&access.array].clone();
+        let subscripts = if self.flat { vec![offset(access, self.program)] } else { access.index.clone() };
+        let mut operand = |name: Ssa, symbol| if symbol { format!("symbol({name})") } else { name.to_string() };
+        let affine: Option<Vec<_>> = subscripts.iter().map(|index| self.affine_expression(index, &mut operand)).collect();
+        match affine {
+            Some(subscripts) => ("affine", format!("{name}[{}]", list(subscripts)), ty),
+            None => {
+                let subscripts: Vec<_> = subscripts.iter().map(|index| self.address(index)).collect();
+                ("memref", format!("{name}[{}]", list(subscripts)), ty)
+            }
+        }
+    }
+
+    pub(super) fn element(&mut self, access: &Access) -> Ssa {
+        self.registers.get(&access.array).copied().unwrap_or_else(|| {
+            let (dialect, place, ty) = self.place(access);
+            op!(self, "{dialect}.load {place} : {ty}")
+        })
+    }
+
+    pub(super) fn load(&mut self, vars: &[Var], from: &Access, mask: Value) {
+        let (lanes, element) = (vars.len(), vars[0].ty);
+        let scalar = self.type_name(element);
+        let ty = if lanes > 1 { format!("vector<{lanes}x{scalar}>") } else { scalar.into() };
+        let in_memory = !self.registers.contains_key(&from.array);
+        let place = in_memory.then(|| self.place(from));
+        let read = |this: &mut Self| match &place {
+            None => this.element(from),
+            Some((dialect, place, memref)) if lanes == 1 => op!(this, "{dialect}.load {place} : {memref}"),
+            Some((_, place, memref)) => op!(this, "vector.load {place} {{alignment = {}}} : {memref}, {ty}", lanes * element.bytes()),
+        };
+        let loaded = if mask == Value::TRUE {
+            read(self)
+        } else {
+            let (mask, mut zero, result) = (self.value(mask), self.constant(Scalar::zero(element)), self.fresh());
+            if lanes > 1 {
+                zero = self.literal(format!("dense<{}> : {ty}", if element.is_float() { "0.0" } else { "0" }));
+            }
+            self.line(&format!("{result} = scf.if {mask} -> ({ty}) {{"));
+            self.region(|this| {
+                let value = read(this);
+                emit!(this, "scf.yield {value} : {ty}");
+            });
+            self.line("} else {");
+            self.region(|this| emit!(this, "scf.yield {zero} : {ty}"));
+            emit!(self, "}}");
+            result
+        };
+        for (lane, &var) in vars.iter().enumerate() {
+            let value = if lanes > 1 { op!(self, "vector.extract {loaded}[{lane}] : {scalar} from {ty}") } else { loaded };
+            self.vars.insert(var, Held::Machine(value));
+        }
+    }
+
+    pub(super) fn store(&mut self, to: &Access, values: &[Value]) {
+        let (element, lanes) = (values[0].ty(), values.len());
+        let values: Vec<_> = values.iter().map(|&value| self.value(value)).collect();
+        if let Some(register) = self.registers.get_mut(&to.array) {
+            *register = values[0];
+            return;
+        }
+        let (dialect, place, memref) = self.place(to);
+        if lanes == 1 {
+            return emit!(self, "{dialect}.store {}, {place} : {memref}", values[0]);
+        }
+        let ty = format!("vector<{lanes}x{}>", self.type_name(element));
+        let vector = op!(self, "vector.from_elements {} : {ty}", list(values));
+        emit!(self, "vector.store {vector}, {place} {{alignment = {}}} : {memref}, {ty}", lanes * element.bytes());
+    }
+
+    /// Written in the LLVM dialect, since `memref`'s atomics order all memory around them.
+    pub(super) fn atomic(&mut self, old: Var, operation: AtomicOp, to: &Access, value: Value) {
+        let Memref { name, ty: memref, .. } = self.memrefs[&to.array].clone();
+        let (pointer, scope) = match (self.side, self.program[to.array].space) {
+            (Side::Gpu, Space::Shared) => ("!llvm.ptr<3>", " syncscope(\"block\")"),
+            (Side::Gpu, _) => ("!llvm.ptr<1>", " syncscope(\"device\")"),
+            _ => ("!llvm.ptr", ""),
+        };
+        let bytes = self.address(&(offset(to, self.program) * old.ty.bytes() as i128));
+        let start = op!(self, "memref.extract_aligned_pointer_as_index {name} : {memref} -> index");
+        let address = op!(self, "arith.addi {start}, {bytes} : index");
+        let address = self.resize(address, Width::Index, Width::Bits(64), true);
+        let address = op!(self, "llvm.inttoptr {address} : i64 to {pointer}");
+        let (value, ty) = (self.value(value), self.type_name(old.ty));
+        let result = match operation {
+            AtomicOp::SetIfZero => {
+                let zero = self.constant(Scalar::zero(old.ty));
+                let pair = op!(self, "llvm.cmpxchg {address}, {zero}, {value}{scope} monotonic monotonic : {pointer}, {ty}");
+                op!(self, "llvm.extractvalue {pair}[0] : !llvm.struct<({ty}, i1)>")
+            }
+            AtomicOp::Apply(op) => {
+                let prefix = match op {
+                    Op::Add if old.ty.is_float() => "f",
+                    Op::Min | Op::Max if !old.ty.is_signed() => "u",
+                    Op::And | Op::Or | Op::Xor => "_",
+                    _ => "",
+                };
+                let name = format!("{prefix}{op:?}").to_lowercase();
+                op!(self, "llvm.atomicrmw {name} {address}, {value}{scope} monotonic : {pointer}, {ty}")
+            }
+        };
+        self.vars.insert(old, Held::Machine(result));
+    }
+}

@@ -1,0 +1,7 @@
+//! MLIR: writing a program as a module, and lowering that with MLIR's own passes.
+
+pub mod cpu;
+pub mod emit;
+pub mod nvptx;
+pub mod session;
+pub mod toolkit;

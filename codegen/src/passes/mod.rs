@@ -1,0 +1,12 @@
+//! Passes on the in-order program. Each keeps its meaning; `pipeline.rs` gives their order.
+
+pub mod dead_code;
+pub mod fuse;
+pub mod hoist_checks;
+pub mod interchange;
+pub mod parallelise;
+pub mod promote;
+pub mod simplify;
+pub mod sink;
+pub mod specialise;
+pub mod split_views;

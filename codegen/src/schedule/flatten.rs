@@ -1,0 +1,50 @@
+//! Gives the arguments their assumed layouts, and folds each access's subscripts into its last.
+//! What cancels here, such as the divisions of a reshaped view, costs nothing at run time.
+//!
+//! ```text
+//! a[[i, k / 5, k % 5]]    =>    a[[0, 0, 25 * i + k]]
+//! ```
+
+use nestrel_dsl::ir::*;
+use nestrel_dsl::{Layout, Result};
+
+use crate::analysis::coverage::overwritten_first;
+use crate::analysis::effects::access_of_mut;
+use crate::pipeline::Context;
+use crate::rewrite::with_body;
+
+pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
+    context.overwritten = overwritten_first(&program.body, program);
+    let arguments: Vec<_> = program.signature.arrays().map(|(array, _)| array).collect();
+    for (array, &layout) in arguments.into_iter().zip(&context.assumptions.layouts) {
+        program[array].aligned = layout == Layout::Aligned;
+        if layout == Layout::Strided {
+            program[array].strides = (1..program[array].rank()).map(|_| program.new_var(Type::U64)).collect();
+        }
+    }
+    with_body(program, |program, body| {
+        walk_mut(body, &mut |stmt| {
+            if let Some(access) = access_of_mut(stmt) {
+                *access = element_at(access.array, offset(access, program), program);
+            }
+        });
+    });
+    Ok(())
+}
+
+/// How many elements into its array an access lies.
+pub fn offset(access: &Access, program: &Program) -> Index {
+    match access.index.split_last() {
+        Some((last, outer)) if outer.iter().all(|index| *index == Index::ZERO) => last.clone(),
+        _ => program[access.array].offset(&access.index),
+    }
+}
+
+/// The flattened access to the element at `offset`.
+pub fn element_at(array: ArrayId, offset: Index, program: &Program) -> Access {
+    let mut index = vec![Index::ZERO; program[array].rank()];
+    if let Some(last) = index.last_mut() {
+        *last = offset;
+    }
+    Access { array, index }
+}

@@ -1,0 +1,112 @@
+//! Which facts about a call are worth a compilation of their own.
+
+use nestrel_dsl::ir::*;
+use nestrel_dsl::{Assumptions, Layout, Range};
+
+use crate::analysis::effects::access_of;
+
+/// Inner extents up to this are compiled in, so that loops unroll and strides are constants.
+const SMALL: i128 = 512;
+/// After this many variants of a kernel, further ones serve whole classes of sizes.
+const EXACT_VARIANTS: usize = 12;
+/// After this many, the classes are as wide as 32-bit indexing allows.
+const CLASSED_VARIANTS: usize = 28;
+/// The most elements in a 16-byte access that are worth knowing to divide an extent.
+const MAX_MULTIPLE: i128 = 8;
+
+/// Decides what a compilation of one program may assume about its calls.
+pub struct Specialiser {
+    roles: Vec<(Role, Range)>,
+    arrays: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// Shapes the layout of some array, like a row length.
+    Inner,
+    /// Only counts things, like a batch size.
+    Outer,
+    /// A scalar parameter that may differ in every call, like a time step or a seed.
+    Scalar,
+}
+
+impl Specialiser {
+    pub fn new(program: &Program) -> Self {
+        let mut inner = Vec::new();
+        for extent in program.arrays.iter().flat_map(|array| array.shape.iter().skip(1)) {
+            extent.for_each_var(&mut |var| inner.push(var));
+        }
+        walk(&program.body, &mut |stmt| {
+            let subscripts = access_of(stmt).into_iter().flat_map(|(access, _)| &access.index);
+            for term in subscripts.flat_map(Index::terms).filter(|term| term.atoms.len() > 1) {
+                Index::from(term.clone()).for_each_var(&mut |var| inner.push(var));
+            }
+        });
+        let sizes = program.signature.sizes.len();
+        let roles = program.signature.integers().enumerate().map(|(position, (_, var))| {
+            let (min, max) = if position < sizes { (0, MAX_COUNT) } else { var.ty.range() };
+            let role = match (inner.contains(&var), position < sizes) {
+                (true, _) => Role::Inner,
+                (false, true) => Role::Outer,
+                (false, false) => Role::Scalar,
+            };
+            (role, Range { min, max, multiple: 1 })
+        });
+        Self { roles: roles.collect(), arrays: program.signature.arrays().count() }
+    }
+
+    /// What to assume for a call, given how many variants have been `compiled` so far. Calls that
+    /// give equal assumptions share one compilation.
+    pub fn for_call(&self, integers: &[i128], layouts: &[Layout], compiled: usize) -> Assumptions {
+        let range = |(&(role, any), &value): (&(Role, Range), &i128)| {
+            let within = |min, max| Range { min, max, multiple: 1 };
+            match role {
+                _ if !(0..=MAX_COUNT).contains(&value) => any,
+                _ if compiled >= CLASSED_VARIANTS || role == Role::Scalar => {
+                    if value <= i32::MAX.into() { within(value.min(1), i32::MAX.into()) } else { any }
+                }
+                _ if value <= 1 => within(value, value),
+                Role::Inner if value <= SMALL && compiled < EXACT_VARIANTS => within(value, value),
+                Role::Inner => {
+                    let multiple = [MAX_MULTIPLE, 4].into_iter().find(|by| value % by == 0);
+                    class(value, multiple.unwrap_or(1))
+                }
+                _ => class(value, 1),
+            }
+        };
+        Assumptions { ranges: self.roles.iter().zip(integers).map(range).collect(), layouts: layouts.to_vec() }
+    }
+
+    /// Variants that together serve every call. The first that admits a call is the best for it.
+    pub fn for_any_call(&self) -> Vec<Assumptions> {
+        let variant = |layout, range: &dyn Fn(Role, Range) -> Range| Assumptions {
+            ranges: self.roles.iter().map(|&(role, any)| range(role, any)).collect(),
+            layouts: vec![layout; self.arrays],
+        };
+        let usual = |outer: (i128, i128), multiple: u32| {
+            variant(Layout::Aligned, &|role, _| match role {
+                Role::Inner => Range { min: multiple.into(), max: i32::MAX.into(), multiple },
+                Role::Outer => Range { min: outer.0, max: outer.1, multiple: 1 },
+                Role::Scalar => Range { min: 0, max: i32::MAX.into(), multiple: 1 },
+            })
+        };
+        let (few, many) = ((1, 255), (256, 1 << 16));
+        let huge = (many.1 + 1, MAX_COUNT);
+        let mut variants = vec![usual(few, 4), usual(many, 4), usual(huge, 4), usual((1, MAX_COUNT), 1)];
+        variants.push(self.general());
+        variants.dedup();
+        variants
+    }
+
+    /// What holds for every call.
+    pub fn general(&self) -> Assumptions {
+        let ranges = self.roles.iter().map(|&(_, any)| any).collect();
+        Assumptions { ranges, layouts: vec![Layout::Strided; self.arrays] }
+    }
+}
+
+/// The multiples of `multiple` between the powers of four on either side of `value`.
+fn class(value: i128, multiple: i128) -> Range {
+    let max = 1i128 << ((value - 1).ilog2() + 1).next_multiple_of(2);
+    Range { min: (max / 4 / multiple + 1) * multiple, max, multiple: multiple as u32 }
+}
