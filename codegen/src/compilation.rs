@@ -46,10 +46,17 @@ impl Compilation {
     pub fn new(source: &Program, target: &Target, assumptions: &Assumptions) -> Result<Self> {
         source.verify(Level::InOrder)?;
         let (mut program, mut context) = (source.clone(), Context::new(target, assumptions));
-        [TO_AFFINE, TO_TILED, TO_GPU].into_iter().try_for_each(|passes| context.run(passes, &mut program))?;
+        [TO_AFFINE, TO_TILED, TO_GPU]
+            .into_iter()
+            .try_for_each(|passes| context.run(passes, &mut program))?;
         let Context { target, assumptions, notes, .. } = context;
         let executable = Executable { program, assumptions, target, images: Vec::new() };
-        let compilation = Self { executable, explanation: notes.explanation, warnings: notes.warnings, source: source.clone() };
+        let compilation = Self {
+            executable,
+            explanation: notes.explanation,
+            warnings: notes.warnings,
+            source: source.clone(),
+        };
         if let Some(folder) = std::env::var_os("NESTREL_DUMP").filter(|folder| !folder.is_empty())
             && let Err(error) = compilation.dump(folder.as_ref())
         {
@@ -74,7 +81,8 @@ impl Compilation {
             Some(gpu) => {
                 let module = emit::device_module(program, &mut self.facts());
                 let ptx = nvptx::ptx(&module, gpu).map_err(|error| error.at(&program.sites[0]))?;
-                let cubin = nvptx::cubin(&ptx, gpu).inspect_err(|error| tracing::warn!("the driver will compile PTX: {error}"));
+                let cubin = nvptx::cubin(&ptx, gpu)
+                    .inspect_err(|error| tracing::warn!("the driver will compile PTX: {error}"));
                 cubin.ok().map(Image::Cubin).into_iter().chain([Image::Ptx(ptx)]).collect()
             }
         };
@@ -85,19 +93,29 @@ impl Compilation {
     pub fn emit(&self, stage: Stage) -> Result<Vec<u8>> {
         let Executable { program, target, assumptions, .. } = &self.executable;
         let in_order = |assumptions: &Assumptions, passes: &[_], flat| -> Result<String> {
-            let (mut program, mut context) = (self.source.clone(), Context::new(target, assumptions));
+            let (mut program, mut context) =
+                (self.source.clone(), Context::new(target, assumptions));
             passes.iter().try_for_each(|passes: &&[_]| context.run(passes, &mut program))?;
             Ok(emit::whole_module(&program, &mut context.facts(&program), flat))
         };
         let device_module = || emit::device_module(program, &mut self.facts());
         let module = match (stage, target.gpu()) {
-            (Stage::Affine, _) => in_order(&Specialiser::new(&self.source).general(), &[TO_AFFINE], false)?,
+            (Stage::Affine, _) => {
+                in_order(&Specialiser::new(&self.source).general(), &[TO_AFFINE], false)?
+            }
             (Stage::Tiled, _) => in_order(assumptions, &[TO_AFFINE, TO_TILED], true)?,
-            (_, None) => return Err(Error::new(ErrorKind::Compile, format!("the {stage:?} stage needs a GPU target, such as `Target::sm_90()`"))),
+            (_, None) => {
+                return Err(Error::new(
+                    ErrorKind::Compile,
+                    format!("the {stage:?} stage needs a GPU target, such as `Target::sm_90()`"),
+                ));
+            }
             (Stage::Gpu, _) => emit::whole_module(program, &mut self.facts(), true),
             (Stage::Nvvm, Some(gpu)) => return Ok(nvptx::nvvm(&device_module(), gpu)?.into()),
             (Stage::Ptx, Some(gpu)) => return Ok(nvptx::ptx(&device_module(), gpu)?.into()),
-            (Stage::Cubin, Some(gpu)) => return nvptx::cubin(&nvptx::ptx(&device_module(), gpu)?, gpu),
+            (Stage::Cubin, Some(gpu)) => {
+                return nvptx::cubin(&nvptx::ptx(&device_module(), gpu)?, gpu);
+            }
         };
         let session = Session::new();
         Ok(session.print(&session.parse(&module)?)?.into())
@@ -108,9 +126,15 @@ impl Compilation {
         static COMPILATIONS: AtomicUsize = AtomicUsize::new(0);
         let Executable { program, target, .. } = &self.executable;
         let name = crate::schedule::launch::identifier(&program.signature.name);
-        let stem = format!("{name}-{}-{}", std::process::id(), COMPILATIONS.fetch_add(1, Ordering::Relaxed));
+        let stem = format!(
+            "{name}-{}-{}",
+            std::process::id(),
+            COMPILATIONS.fetch_add(1, Ordering::Relaxed)
+        );
         std::fs::create_dir_all(folder)?;
-        let write = |extension: &str, bytes: &[u8]| std::fs::write(folder.join(format!("{stem}.{extension}")), bytes);
+        let write = |extension: &str, bytes: &[u8]| {
+            std::fs::write(folder.join(format!("{stem}.{extension}")), bytes)
+        };
         write("txt", format!("{}\n\n{program}", self.explanation).as_bytes())?;
         let stages = [
             (Stage::Affine, "affine.mlir"),
@@ -123,9 +147,11 @@ impl Compilation {
         if target.gpu().is_none() {
             write("cpu.mlir", emit::cpu_module(program, &mut self.facts()).as_bytes())?;
         }
-        stages[..if target.gpu().is_some() { 6 } else { 2 }].iter().try_for_each(|&(stage, extension)| match self.emit(stage) {
-            Ok(bytes) => write(extension, &bytes),
-            Err(error) => write(&format!("{extension}.error"), error.to_string().as_bytes()),
-        })
+        stages[..if target.gpu().is_some() { 6 } else { 2 }].iter().try_for_each(
+            |&(stage, extension)| match self.emit(stage) {
+                Ok(bytes) => write(extension, &bytes),
+                Err(error) => write(&format!("{extension}.error"), error.to_string().as_bytes()),
+            },
+        )
     }
 }

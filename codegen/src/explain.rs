@@ -78,7 +78,11 @@ impl Explanation {
 
 impl fmt::Display for SerialLoop {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let over = if self.counter.is_empty() { String::new() } else { format!(" over `{}`", self.counter) };
+        let over = if self.counter.is_empty() {
+            String::new()
+        } else {
+            format!(" over `{}`", self.counter)
+        };
         write!(f, "{}:{}: the loop{over} runs in order: {}", self.file, self.line, self.dependence)
     }
 }
@@ -138,19 +142,31 @@ impl Notes {
     /// Warns of a large nest that is left to one thread, or refuses it under `#[parallel]`.
     pub fn one_thread(&mut self, stmt: &Stmt, program: &Program, facts: &mut Facts) -> Result<()> {
         if !is_loop(&stmt.kind) {
-            return stmt.blocks().flatten().try_for_each(|inner| self.one_thread(inner, program, facts));
+            return stmt
+                .blocks()
+                .flatten()
+                .try_for_each(|inner| self.one_thread(inner, program, facts));
         }
-        let Some((held, count)) = counter(&stmt.kind).and_then(|(var, _, count)| Some((self.serial.get(&var)?, count))) else {
+        let Some((held, count)) =
+            counter(&stmt.kind).and_then(|(var, _, count)| Some((self.serial.get(&var)?, count)))
+        else {
             return Ok(());
         };
         let held = &self.explanation.serial_loops[*held];
         let asked = matches!(&stmt.kind, StmtKind::For(each) if each.hints.mapping == Some(Mapping::Serial));
         let large = !asked && work(std::slice::from_ref(stmt), program, facts) >= LARGE;
-        if program.signature.must_be_parallel && (large || !asked && count.as_constant().is_none()) {
-            let message = format!("the kernel is marked `#[parallel]`, but this loop has to run on one thread: {}", held.dependence);
+        if program.signature.must_be_parallel && (large || !asked && count.as_constant().is_none())
+        {
+            let message = format!(
+                "the kernel is marked `#[parallel]`, but this loop has to run on one thread: {}",
+                held.dependence
+            );
             return Err(Error::new(ErrorKind::Compile, message).at(&program[stmt.at]));
         } else if large {
-            self.warnings.push(format!("`{}`, {held}; mark it `#[serial]` if one thread is meant to run it", program[stmt.at].kernel));
+            self.warnings.push(format!(
+                "`{}`, {held}; mark it `#[serial]` if one thread is meant to run it",
+                program[stmt.at].kernel
+            ));
         }
         Ok(())
     }
@@ -164,7 +180,12 @@ pub fn serial_loops(program: &mut Program, context: &mut Context) -> Result<()> 
             && let Some(dependence) = obstacle(stmt, program, facts)
         {
             let Site { file, line, .. } = &program[stmt.at];
-            let found = SerialLoop { counter: name.into(), file: file.to_string(), line: *line, dependence };
+            let found = SerialLoop {
+                counter: name.into(),
+                file: file.to_string(),
+                line: *line,
+                dependence,
+            };
             let position = push_new(&mut context.notes.explanation.serial_loops, found);
             context.notes.serial.insert(var, position);
         }
@@ -174,23 +195,50 @@ pub fn serial_loops(program: &mut Program, context: &mut Context) -> Result<()> 
 
 /// Records the launches, the copies and the checks that are left.
 pub fn transfers_and_checks(program: &mut Program, context: &mut Context) -> Result<()> {
-    fn visit(block: &[Stmt], in_kernel: bool, program: &Program, names: &mut FxHashMap<Var, String>, found: &mut Explanation) {
+    fn visit(
+        block: &[Stmt],
+        in_kernel: bool,
+        program: &Program,
+        names: &mut FxHashMap<Var, String>,
+        found: &mut Explanation,
+    ) {
         for stmt in block {
-            let show = |index: &Index| index.render(&|var| names.get(&var).cloned().unwrap_or("_".into()));
+            let show =
+                |index: &Index| index.render(&|var| names.get(&var).cloned().unwrap_or("_".into()));
             match &stmt.kind {
-                StmtKind::Let { var, value: Rvalue::Index(index) } if !in_kernel && index.size() < 16 => {
+                StmtKind::Let { var, value: Rvalue::Index(index) }
+                    if !in_kernel && index.size() < 16 =>
+                {
                     let text = show(index);
                     names.insert(*var, if text.contains(' ') { format!("({text})") } else { text });
                 }
                 StmtKind::Launch(launch) => {
-                    let shared = launch.shared.iter().map(|(array, _)| format!(", `{}` in shared memory", program[*array].name));
-                    let shape = format!("{} blocks of {} threads{}", show(&launch.blocks), launch.threads, shared.collect::<String>());
-                    found.launches.push(format!("{}: `{}`: {shape}", program[stmt.at], launch.name));
+                    let shared = launch
+                        .shared
+                        .iter()
+                        .map(|(array, _)| format!(", `{}` in shared memory", program[*array].name));
+                    let shape = format!(
+                        "{} blocks of {} threads{}",
+                        show(&launch.blocks),
+                        launch.threads,
+                        shared.collect::<String>()
+                    );
+                    found
+                        .launches
+                        .push(format!("{}: `{}`: {shape}", program[stmt.at], launch.name));
                 }
-                StmtKind::Copy { from, to } if program[*to].space == Space::Global => found.uploads.push(program[*from].name.to_string()),
-                StmtKind::Copy { to, .. } => drop(push_new(&mut found.downloads, program[*to].name.to_string())),
+                StmtKind::Copy { from, to } if program[*to].space == Space::Global => {
+                    found.uploads.push(program[*from].name.to_string())
+                }
+                StmtKind::Copy { to, .. } => {
+                    _ = push_new(&mut found.downloads, program[*to].name.to_string())
+                }
                 StmtKind::Check(check) => {
-                    let list = if in_kernel { &mut found.checks_in_kernels } else { &mut found.checks_before_launch };
+                    let list = if in_kernel {
+                        &mut found.checks_in_kernels
+                    } else {
+                        &mut found.checks_before_launch
+                    };
                     push_new(list, format!("{}: {}", program[stmt.at], check.fault.text.join("_")));
                 }
                 _ => {}
@@ -199,8 +247,10 @@ pub fn transfers_and_checks(program: &mut Program, context: &mut Context) -> Res
             stmt.blocks().for_each(|inner| visit(inner, in_kernel, program, names, found));
         }
     }
-    let mut names = program.signature.integers().map(|(name, var)| (var, name.to_owned())).collect();
-    context.notes.explanation.title = format!("`{}` for {}", program.signature.name, context.target);
+    let mut names =
+        program.signature.integers().map(|(name, var)| (var, name.to_owned())).collect();
+    context.notes.explanation.title =
+        format!("`{}` for {}", program.signature.name, context.target);
     visit(&program.body, false, program, &mut names, &mut context.notes.explanation);
     Ok(())
 }

@@ -56,7 +56,13 @@ pub struct Context {
 impl Context {
     pub fn new(target: &Target, assumptions: &Assumptions) -> Self {
         let (target, assumptions) = (target.clone(), assumptions.clone());
-        Self { target, assumptions, notes: Notes::default(), overwritten: Vec::new(), fault_record: None }
+        Self {
+            target,
+            assumptions,
+            notes: Notes::default(),
+            overwritten: Vec::new(),
+            fault_record: None,
+        }
     }
 
     /// What holds when `program` starts.
@@ -82,7 +88,10 @@ impl Context {
             tracing::debug!(pass = pass.name, elapsed = ?start.elapsed());
             tracing::trace!("after {}:\n{program}", pass.name);
             program.verify(pass.gives).map_err(|error| {
-                let message = format!("`{}` left a malformed program, which is a bug in Nestrel: {error}", pass.name);
+                let message = format!(
+                    "`{}` left a malformed program, which is a bug in Nestrel: {error}",
+                    pass.name
+                );
                 Error::new(ErrorKind::Compile, message)
             })?;
         }

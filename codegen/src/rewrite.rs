@@ -213,7 +213,10 @@ impl Renaming {
 }
 
 /// Runs `change` on the program's body, while the tables stay free to grow.
-pub fn with_body<T>(program: &mut Program, change: impl FnOnce(&mut Program, &mut Block) -> T) -> T {
+pub fn with_body<T>(
+    program: &mut Program,
+    change: impl FnOnce(&mut Program, &mut Block) -> T,
+) -> T {
     let mut body = std::mem::take(&mut program.body);
     let result = change(program, &mut body);
     program.body = body;

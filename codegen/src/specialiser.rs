@@ -63,7 +63,11 @@ impl Specialiser {
             match role {
                 _ if !(0..=MAX_COUNT).contains(&value) => any,
                 _ if compiled >= CLASSED_VARIANTS || role == Role::Scalar => {
-                    if value <= i32::MAX.into() { within(value.min(1), i32::MAX.into()) } else { any }
+                    if value <= i32::MAX.into() {
+                        within(value.min(1), i32::MAX.into())
+                    } else {
+                        any
+                    }
                 }
                 _ if value <= 1 => within(value, value),
                 Role::Inner if value <= SMALL && compiled < EXACT_VARIANTS => within(value, value),
@@ -74,7 +78,10 @@ impl Specialiser {
                 _ => class(value, 1),
             }
         };
-        Assumptions { ranges: self.roles.iter().zip(integers).map(range).collect(), layouts: layouts.to_vec() }
+        Assumptions {
+            ranges: self.roles.iter().zip(integers).map(range).collect(),
+            layouts: layouts.to_vec(),
+        }
     }
 
     /// Variants that together serve every call. The first that admits a call is the best for it.
@@ -92,7 +99,8 @@ impl Specialiser {
         };
         let (few, many) = ((1, 255), (256, 1 << 16));
         let huge = (many.1 + 1, MAX_COUNT);
-        let mut variants = vec![usual(few, 4), usual(many, 4), usual(huge, 4), usual((1, MAX_COUNT), 1)];
+        let mut variants =
+            vec![usual(few, 4), usual(many, 4), usual(huge, 4), usual((1, MAX_COUNT), 1)];
         variants.push(self.general());
         variants.dedup();
         variants

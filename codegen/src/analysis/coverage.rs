@@ -42,9 +42,16 @@ impl Sweep {
 
 /// The arrays of which `stmt` certainly stores every element.
 pub fn overwritten(stmt: &Stmt, program: &Program) -> Vec<ArrayId> {
-    fn search<'a>(stmt: &'a Stmt, loops: &mut Vec<&'a Loop>, program: &Program, found: &mut Vec<ArrayId>) {
+    fn search<'a>(
+        stmt: &'a Stmt,
+        loops: &mut Vec<&'a Loop>,
+        program: &Program,
+        found: &mut Vec<ArrayId>,
+    ) {
         match &stmt.kind {
-            StmtKind::Store { to, .. } if Sweep::of(loops, to, program).is_some() => found.push(to.array),
+            StmtKind::Store { to, .. } if Sweep::of(loops, to, program).is_some() => {
+                found.push(to.array)
+            }
             StmtKind::For(each) if loops.len() < 2 * MAX_RANK => {
                 loops.push(each);
                 each.body.iter().for_each(|inner| search(inner, loops, program, found));
@@ -72,7 +79,8 @@ pub fn overwritten_first(block: &[Stmt], program: &Program) -> Vec<ArrayId> {
     let (mut seen, mut found) = (Effects::default(), Vec::new());
     for stmt in block {
         seen.add(std::slice::from_ref(stmt), program);
-        let fresh = |array: &ArrayId| !seen.reads.contains(array) && !seen.allocates.contains(array);
+        let fresh =
+            |array: &ArrayId| !seen.reads.contains(array) && !seen.allocates.contains(array);
         found.extend(overwritten(stmt, program).into_iter().filter(fresh));
     }
     found.sort();

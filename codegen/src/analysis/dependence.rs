@@ -23,7 +23,8 @@ pub struct Conflict {
 
 impl Conflict {
     pub fn describe(&self, program: &Program) -> String {
-        let (name, write, other) = (&program[self.array].name, &program[self.write], &program[self.other]);
+        let (name, write, other) =
+            (&program[self.array].name, &program[self.write], &program[self.other]);
         let (what, verb) = match (program[self.array].rank(), self.other_writes) {
             (0, true) => (format!("`{name}`"), "writes"),
             (0, false) => (format!("`{name}`"), "reads"),
@@ -47,7 +48,12 @@ struct Touch {
 /// `nest` or of a loop in it. `facts` hold just before `nest`.
 ///
 /// With none, the loop of `counter` is parallel, and stays so if it is moved outside `nest`.
-pub fn conflict(nest: &Stmt, counter: Var, program: &Program, facts: &mut Facts) -> Option<Conflict> {
+pub fn conflict(
+    nest: &Stmt,
+    counter: Var,
+    program: &Program,
+    facts: &mut Facts,
+) -> Option<Conflict> {
     conflicts(nest, counter, program, facts).next()
 }
 
@@ -86,14 +92,17 @@ fn collect(
             }
             _ => access_of(stmt),
         };
-        if let Some((access, writes)) = access.filter(|(at, _)| effects.writes.contains(&at.array)) {
+        if let Some((access, writes)) = access.filter(|(at, _)| effects.writes.contains(&at.array))
+        {
             let mut known = known.clone();
             if let StmtKind::Load { mask, .. } = stmt.kind {
                 known.extend(facts.consequences(mask, true).0);
             }
             let list = touches.entry(access.array).or_default();
             let touch = Touch { index: access.index.clone(), writes, known, at: stmt.at };
-            let same = |old: &Touch| (&old.index, old.writes, &old.known) == (&touch.index, writes, &touch.known);
+            let same = |old: &Touch| {
+                (&old.index, old.writes, &old.known) == (&touch.index, writes, &touch.known)
+            };
             if !list.iter().rev().take(64).any(same) {
                 list.push(touch);
             }
@@ -150,7 +159,8 @@ impl Test<'_> {
             return None;
         }
         let (writes, reads): (Vec<_>, Vec<_>) = touches.iter().partition(|touch| touch.writes);
-        let with_reads = writes.iter().flat_map(|&write| reads.iter().map(move |&read| (write, read)));
+        let with_reads =
+            writes.iter().flat_map(|&write| reads.iter().map(move |&read| (write, read)));
         let with_writes = (0..writes.len()).flat_map(|a| (a..writes.len()).map(move |b| (a, b)));
         let pairs = with_reads.chain(with_writes.map(|(a, b)| (writes[a], writes[b])));
         let mut pairs = pairs.enumerate();
@@ -171,11 +181,13 @@ impl Test<'_> {
         for fact in early.known.iter().cloned().chain(later).chain([order]) {
             self.facts.assume(fact);
         }
-        let gaps: Vec<_> = early.index.iter().zip(&late.index).map(|(a, b)| self.in_second(b) - a).collect();
+        let gaps: Vec<_> =
+            early.index.iter().zip(&late.index).map(|(a, b)| self.in_second(b) - a).collect();
         // Divisions come from a reshaped view, and cancel in the offset from the array's start.
-        let reshaped = gaps.iter().flat_map(Index::atoms).any(|atom| {
-            matches!(atom, Atom::Div(_)) && atom.any_var(&|var| self.varies(var))
-        });
+        let reshaped = gaps
+            .iter()
+            .flat_map(Index::atoms)
+            .any(|atom| matches!(atom, Atom::Div(_)) && atom.any_var(&|var| self.varies(var)));
         let whole = reshaped.then(|| vec![self.array.offset(&gaps)]);
         let apart = whole.into_iter().chain([gaps]).any(|gaps| {
             let mut zeros = Vec::new();
@@ -196,7 +208,9 @@ impl Test<'_> {
         slopes.retain(|_, slope| !slope.any_var(&|var| self.varies(var)));
         let fixed = gap.substitute(&|var| slopes.contains_key(&var).then_some(Index::ZERO));
         for width in slopes.values().filter(|slope| slope.as_constant().is_none()) {
-            let multiples = slopes.iter().filter_map(|(&var, slope)| Some(slope.exact_div(width)? * Index::from(var)));
+            let multiples = slopes
+                .iter()
+                .filter_map(|(&var, slope)| Some(slope.exact_div(width)? * Index::from(var)));
             let quotient = multiples.fold(fixed.split(width).0, |sum, term| sum + term);
             let rest = &gap - &quotient * width;
             if [&rest, &-&rest].iter().all(|&side| self.facts.proves(&(width - 1 - side))) {

@@ -37,7 +37,11 @@ impl Effects {
             match stmt.kind {
                 StmtKind::Check(_) => self.checks = true,
                 StmtKind::Repeat(_) => self.repeats = true,
-                StmtKind::Barrier | StmtKind::Shuffle { .. } | StmtKind::Raise(_) => self.waits = true,
+                StmtKind::Barrier
+                | StmtKind::Shuffle { .. }
+                | StmtKind::Raise(_)
+                | StmtKind::Print { .. }
+                | StmtKind::Clock(_) => self.waits = true,
                 _ => {}
             }
             for_each_use(stmt, program, &mut |var| {
@@ -46,10 +50,14 @@ impl Effects {
                 }
             });
             stmt.parts(|part| match part {
-                Part::Reads(array) if !self.allocates.contains(array) => drop(self.reads.insert(*array)),
-                Part::Writes(array) if !self.allocates.contains(array) => drop(self.writes.insert(*array)),
-                Part::Allocates(array) => drop(self.allocates.insert(*array)),
-                Part::Defines(var) => drop(self.defines.insert(*var)),
+                Part::Reads(array) if !self.allocates.contains(array) => {
+                    _ = self.reads.insert(*array)
+                }
+                Part::Writes(array) if !self.allocates.contains(array) => {
+                    _ = self.writes.insert(*array)
+                }
+                Part::Allocates(array) => _ = self.allocates.insert(*array),
+                Part::Defines(var) => _ = self.defines.insert(*var),
                 _ => {}
             });
         });
@@ -71,7 +79,8 @@ impl Effects {
 
     /// Whether `self` uses or changes what `earlier` makes, or changes what it reads.
     pub fn shares_data_with(&self, earlier: &Self) -> bool {
-        let changed = |array: &ArrayId| earlier.writes.contains(array) || earlier.allocates.contains(array);
+        let changed =
+            |array: &ArrayId| earlier.writes.contains(array) || earlier.allocates.contains(array);
         self.uses.iter().any(|var| earlier.defines.contains(var))
             || self.reads.iter().chain(&self.writes).any(changed)
             || !self.writes.is_disjoint(&earlier.reads)
@@ -103,9 +112,9 @@ pub fn for_each_use(stmt: &Stmt, program: &Program, visit: &mut impl FnMut(Var))
 pub fn access_of(stmt: &Stmt) -> Option<(&Access, bool)> {
     match &stmt.kind {
         StmtKind::Load { from, .. } | StmtKind::LoadVector { from, .. } => Some((from, false)),
-        StmtKind::Store { to, .. } | StmtKind::StoreVector { to, .. } | StmtKind::Atomic { to, .. } => {
-            Some((to, true))
-        }
+        StmtKind::Store { to, .. }
+        | StmtKind::StoreVector { to, .. }
+        | StmtKind::Atomic { to, .. } => Some((to, true)),
         _ => None,
     }
 }
@@ -113,9 +122,9 @@ pub fn access_of(stmt: &Stmt) -> Option<(&Access, bool)> {
 pub fn access_of_mut(stmt: &mut Stmt) -> Option<&mut Access> {
     match &mut stmt.kind {
         StmtKind::Load { from, .. } | StmtKind::LoadVector { from, .. } => Some(from),
-        StmtKind::Store { to, .. } | StmtKind::StoreVector { to, .. } | StmtKind::Atomic { to, .. } => {
-            Some(to)
-        }
+        StmtKind::Store { to, .. }
+        | StmtKind::StoreVector { to, .. }
+        | StmtKind::Atomic { to, .. } => Some(to),
         _ => None,
     }
 }

@@ -38,7 +38,7 @@ impl Facts {
         self.ranges.restore(ranges);
         self.truths.restore(truths);
         for relation in self.relations.drain(relations..) {
-            relation.for_each_var(&mut |var| drop(self.relations_of.get_mut(&var).map(Vec::pop)));
+            relation.for_each_var(&mut |var| _ = self.relations_of.get_mut(&var).map(Vec::pop));
         }
     }
 
@@ -68,7 +68,8 @@ impl Facts {
     }
 
     pub fn define(&mut self, var: Var, value: &Rvalue) {
-        if let Some(range) = self.range_of_result(var.ty, value).filter(|range| range.fits(var.ty)) {
+        if let Some(range) = self.range_of_result(var.ty, value).filter(|range| range.fits(var.ty))
+        {
             self.ranges.insert(var, range);
         }
         self.definitions.insert(var, value.clone());
@@ -82,9 +83,10 @@ impl Facts {
             Rvalue::Op(op, operands) => match (op, &operands[..]) {
                 (Op::Select, [_, a, b]) => Some(range(a).union(range(b))),
                 (Op::Cast, [a]) if !a.ty().is_float() => Some(range(a)),
-                (Op::Rem, [a, b]) if range(a).min >= 0 => {
-                    Some(Interval { min: 0, max: range(a).max.min(range(b).magnitude().max(1) - 1) })
-                }
+                (Op::Rem, [a, b]) if range(a).min >= 0 => Some(Interval {
+                    min: 0,
+                    max: range(a).max.min(range(b).magnitude().max(1) - 1),
+                }),
                 (Op::Div, [a, b]) if !ty.is_signed() => {
                     Some(Interval { min: 0, max: range(a).max / range(b).min.max(1) })
                 }
@@ -315,7 +317,11 @@ pub fn for_each_nested(
 }
 
 /// Visits every statement at every depth, each before those nested in it, given the facts there.
-pub fn inspect<'a>(block: &'a [Stmt], facts: &mut Facts, visit: &mut impl FnMut(&'a Stmt, &mut Facts)) {
+pub fn inspect<'a>(
+    block: &'a [Stmt],
+    facts: &mut Facts,
+    visit: &mut impl FnMut(&'a Stmt, &mut Facts),
+) {
     for stmt in block {
         visit(stmt, facts);
         for (branch, inner) in stmt.blocks().enumerate() {

@@ -52,7 +52,8 @@ fn refute_cases(facts: &Facts, zeros: Vec<Index>, known: Vec<Index>, splits: usi
     let Some(choice) = choice.filter(|_| splits > 0) else { return false };
     let (a, b) = (&choice.operands()[0], &choice.operands()[1]);
     [(a, b), (b, a)].into_iter().all(|(chosen, other)| {
-        let pick = |index: &Index| index.map_atoms(&mut |atom| (atom == choice).then(|| chosen.clone()));
+        let pick =
+            |index: &Index| index.map_atoms(&mut |atom| (atom == choice).then(|| chosen.clone()));
         let why = if matches!(choice, Atom::Min(_)) { other - chosen } else { chosen - other };
         let known = known.iter().map(pick).chain([why]).collect();
         refute_cases(facts, zeros.iter().map(pick).collect(), known, splits - 1)
@@ -170,7 +171,10 @@ impl<'a> Linear<'a> {
             index.terms().iter().for_each(|term| row[self.columns[&term.atoms]] = term.coefficient);
             row
         };
-        solver::infeasible(zeros.iter().map(row).collect(), self.non_negatives.iter().map(row).collect())
+        solver::infeasible(
+            zeros.iter().map(row).collect(),
+            self.non_negatives.iter().map(row).collect(),
+        )
     }
 }
 

@@ -83,7 +83,8 @@ fn eliminate_inequalities(mut rows: Vec<Row>) -> bool {
             })
             .collect();
         let Some(column) = cheapest_column(&rows) else { return false };
-        let (bounds, mut kept): (Vec<_>, Vec<_>) = rows.into_iter().partition(|row| row[column] != 0);
+        let (bounds, mut kept): (Vec<_>, Vec<_>) =
+            rows.into_iter().partition(|row| row[column] != 0);
         for lower in bounds.iter().filter(|row| row[column] > 0) {
             for upper in bounds.iter().filter(|row| row[column] < 0) {
                 // Dropping a row that overflows only weakens the system.

@@ -3,7 +3,10 @@
 use std::ffi::c_void;
 
 use melior::StringRef;
-use mlir_sys::{MlirExecutionEngine, mlirExecutionEngineCreate, mlirExecutionEngineDestroy, mlirExecutionEngineLookupPacked};
+use mlir_sys::{
+    MlirExecutionEngine, mlirExecutionEngineCreate, mlirExecutionEngineDestroy,
+    mlirExecutionEngineLookupPacked,
+};
 use nestrel_dsl::Result;
 
 use super::session::Session;
@@ -33,7 +36,9 @@ impl CpuCode {
         session.run(&mut module, TO_LLVM)?;
         // SAFETY: the module is alive and in the LLVM dialect, and no libraries are named. melior's
         // own wrapper is of no use here, since it hides a failure.
-        let engine = unsafe { mlirExecutionEngineCreate(module.to_raw(), 3, 0, std::ptr::null(), false, false) };
+        let engine = unsafe {
+            mlirExecutionEngineCreate(module.to_raw(), 3, 0, std::ptr::null(), false, false)
+        };
         if engine.ptr.is_null() {
             return Err(session.failure("compile for this CPU"));
         }
@@ -43,7 +48,12 @@ impl CpuCode {
     /// The code for the launch of that name, valid while `self` lives.
     pub fn entry(&self, name: &str) -> Option<CpuEntry> {
         // SAFETY: the engine is alive, and gives null or a wrapper of exactly this signature.
-        unsafe { std::mem::transmute(mlirExecutionEngineLookupPacked(self.0, StringRef::new(name).to_raw())) }
+        unsafe {
+            std::mem::transmute(mlirExecutionEngineLookupPacked(
+                self.0,
+                StringRef::new(name).to_raw(),
+            ))
+        }
     }
 }
 

@@ -41,12 +41,20 @@ pub fn ptx(device_module: &str, gpu: &Gpu) -> Result<String> {
     let libdevice = Toolkit::get().libdevice.as_ref().and_then(|path| path.to_str()).filter(plain);
     let link = libdevice.map(|path| format!("l=\"{path}\"")).unwrap_or_default();
     session.run(&mut module, &format!("gpu-module-to-binary{{format=isa {link}}}"))?;
-    let ptx = assembly(&module.as_operation().to_string()).ok_or_else(|| session.failure("make PTX"))?;
-    let missing = ptx.lines().filter(|line| line.starts_with(".extern .func")).find_map(|line| line.split_once("__nv_"));
+    let ptx =
+        assembly(&module.as_operation().to_string()).ok_or_else(|| session.failure("make PTX"))?;
+    let missing = ptx
+        .lines()
+        .filter(|line| line.starts_with(".extern .func"))
+        .find_map(|line| line.split_once("__nv_"));
     match missing {
         None => Ok(ptx),
         Some((_, function)) => {
-            let message = format!("the kernel uses `{}`, which needs NVIDIA's libdevice; {}", function.trim(), Toolkit::ADVICE);
+            let message = format!(
+                "the kernel uses `{}`, which needs NVIDIA's libdevice; {}",
+                function.trim(),
+                Toolkit::ADVICE
+            );
             Err(Error::new(ErrorKind::Compile, message))
         }
     }
@@ -59,7 +67,9 @@ fn assembly(module: &str) -> Option<String> {
         let (byte, used) = match rest {
             [b'"', ..] => return String::from_utf8(bytes).ok(),
             [b'\\', b'\\', ..] => (b'\\', 2),
-            [b'\\', digits @ ..] => (u8::from_str_radix(str::from_utf8(digits.get(..2)?).ok()?, 16).ok()?, 3),
+            [b'\\', digits @ ..] => {
+                (u8::from_str_radix(str::from_utf8(digits.get(..2)?).ok()?, 16).ok()?, 3)
+            }
             _ => (*rest.first()?, 1),
         };
         bytes.extend((byte != 0).then_some(byte));
@@ -69,15 +79,23 @@ fn assembly(module: &str) -> Option<String> {
 
 pub fn cubin(ptx: &str, gpu: &Gpu) -> Result<Vec<u8>> {
     let failure = |why: String| Error::new(ErrorKind::Compile, why);
-    let ptxas = Toolkit::get().ptxas.as_ref().ok_or_else(|| failure(format!("a cubin needs `ptxas`; {}", Toolkit::ADVICE)))?;
+    let ptxas = Toolkit::get()
+        .ptxas
+        .as_ref()
+        .ok_or_else(|| failure(format!("a cubin needs `ptxas`; {}", Toolkit::ADVICE)))?;
     let run = || -> std::io::Result<_> {
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("kernel.ptx"), ptx)?;
         let arch = format!("-arch=sm_{}", gpu.arch);
         let mut command = Command::new(std::path::absolute(ptxas)?);
-        let output = command.args([&arch, "-O3", "-lineinfo", "kernel.ptx", "-o", "kernel.cubin"]).current_dir(&folder).output()?;
+        let output = command
+            .args([&arch, "-O3", "-lineinfo", "kernel.ptx", "-o", "kernel.cubin"])
+            .current_dir(&folder)
+            .output()?;
         if !output.status.success() {
-            return Err(std::io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned()));
+            return Err(std::io::Error::other(
+                String::from_utf8_lossy(&output.stderr).trim().to_owned(),
+            ));
         }
         std::fs::read(folder.path().join("kernel.cubin"))
     };

@@ -35,7 +35,9 @@ impl Session {
     /// The error for a step that should never fail on a module that Nestrel wrote.
     pub fn failure(&self, step: &str) -> Error {
         let diagnostics = self.diagnostics.take().join("\n");
-        let message = format!("MLIR could not {step}, which is a bug in Nestrel; set NESTREL_DUMP to a folder to see its input\n{diagnostics}");
+        let message = format!(
+            "MLIR could not {step}, which is a bug in Nestrel; set NESTREL_DUMP to a folder to see its input\n{diagnostics}"
+        );
         Error::new(ErrorKind::Compile, message)
     }
 
@@ -48,14 +50,20 @@ impl Session {
     pub fn run(&self, module: &mut Module<'_>, passes: &str) -> Result<()> {
         let manager = PassManager::new(&self.context);
         manager.enable_verifier(false);
-        utility::parse_pass_pipeline(manager.as_operation_pass_manager(), &format!("builtin.module({passes})"))
-            .and_then(|()| manager.run(module))
-            .map_err(|error| self.failure(&format!("lower a module ({error})")))
+        utility::parse_pass_pipeline(
+            manager.as_operation_pass_manager(),
+            &format!("builtin.module({passes})"),
+        )
+        .and_then(|()| manager.run(module))
+        .map_err(|error| self.failure(&format!("lower a module ({error})")))
     }
 
     /// The module as MLIR prints it, with source locations.
     pub fn print(&self, module: &Module<'_>) -> Result<String> {
         let flags = OperationPrintingFlags::new().enable_debug_info(true, false);
-        module.as_operation().to_string_with_flags(flags).map_err(|_| self.failure("print a module"))
+        module
+            .as_operation()
+            .to_string_with_flags(flags)
+            .map_err(|_| self.failure("print a module"))
     }
 }

@@ -22,7 +22,8 @@ impl Toolkit {
         static FOUND: OnceLock<Toolkit> = OnceLock::new();
         FOUND.get_or_init(|| {
             let roots = folder("NESTREL_CUDA_TOOLKIT").map_or_else(usual_roots, |root| vec![root]);
-            let find = |part: &str| roots.iter().map(|root| root.join(part)).find(|path| path.is_file());
+            let find =
+                |part: &str| roots.iter().map(|root| root.join(part)).find(|path| path.is_file());
             Self { ptxas: find("bin/ptxas"), libdevice: find("nvvm/libdevice/libdevice.10.bc") }
         })
     }
@@ -34,10 +35,15 @@ fn folder(variable: &str) -> Option<PathBuf> {
 
 fn usual_roots() -> Vec<PathBuf> {
     let path = env::var_os("PATH").unwrap_or_default();
-    let on_path = env::split_paths(&path).filter_map(|bin| Some(bin.join("ptxas").canonicalize().ok()?.parent()?.parent()?.to_owned()));
+    let on_path = env::split_paths(&path).filter_map(|bin| {
+        Some(bin.join("ptxas").canonicalize().ok()?.parent()?.parent()?.to_owned())
+    });
     let data = folder("XDG_DATA_HOME").or_else(|| Some(folder("HOME")?.join(".local/share")));
     (["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(folder).chain(on_path))
-        .chain(["/usr/local/cuda", "/opt/cuda", "/usr/lib/cuda"].map(|root| Path::new(root).to_owned()))
+        .chain(
+            ["/usr/local/cuda", "/opt/cuda", "/usr/lib/cuda"]
+                .map(|root| Path::new(root).to_owned()),
+        )
         .chain(data.map(|data| data.join("nestrel/cuda")))
         .collect()
 }

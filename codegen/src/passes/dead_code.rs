@@ -71,7 +71,7 @@ impl Sweeper<'_> {
         let effects = Effects::of_stmt(&stmt, self.program);
         effects.reads.iter().for_each(|&array| self.dead.insert(array, false));
         self.mentioned.extend(effects.reads.into_iter().chain(effects.writes));
-        for_each_use(&stmt, self.program, &mut |var| drop(self.used.insert(var)));
+        for_each_use(&stmt, self.program, &mut |var| _ = self.used.insert(var));
         Some(stmt)
     }
 
@@ -95,7 +95,10 @@ impl Sweeper<'_> {
         let StmtKind::For(each) = &mut stmt.kind else { return };
         for array in overwritten_first(&each.body, self.program) {
             let declared = self.program[array].clone();
-            if self.is_dead(array) && declared.origin == Origin::Temporary && declared.space == Space::Unplaced {
+            if self.is_dead(array)
+                && declared.origin == Origin::Temporary
+                && declared.space == Space::Unplaced
+            {
                 let own = self.program.new_array(declared);
                 let mut renaming = Renaming::default();
                 renaming.set_array(array, own);

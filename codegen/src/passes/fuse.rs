@@ -37,12 +37,17 @@ fn fuse_in(block: &mut Block, program: &mut Program, facts: &mut Facts) {
     let mut effects: Vec<_> = block.iter().map(|stmt| Effects::of_stmt(stmt, program)).collect();
     let mut position = 0;
     while position < block.len() {
-        let plan = Producer::of(&block[position], &effects[position], program).and_then(|producer| {
-            let readers = producer.readers(block, &effects, position, program)?;
-            producer.pays(readers.iter().map(|&at| &block[at]), program, facts).then_some((producer, readers))
-        });
+        let plan =
+            Producer::of(&block[position], &effects[position], program).and_then(|producer| {
+                let readers = producer.readers(block, &effects, position, program)?;
+                producer
+                    .pays(readers.iter().map(|&at| &block[at]), program, facts)
+                    .then_some((producer, readers))
+            });
         let Some((producer, readers)) = plan else {
-            for_each_nested(&mut block[position], facts, |inner, facts| fuse_in(inner, program, facts));
+            for_each_nested(&mut block[position], facts, |inner, facts| {
+                fuse_in(inner, program, facts)
+            });
             facts.pass(&block[position]);
             position += 1;
             continue;
@@ -71,30 +76,54 @@ struct Producer {
 
 impl Producer {
     /// The nest's innermost body and its final store, if that sweeps a whole array.
-    fn shape<'a>(stmt: &'a Stmt, program: &Program) -> Option<(&'a [Stmt], &'a Access, Value, Sweep)> {
+    fn shape<'a>(
+        stmt: &'a Stmt,
+        program: &Program,
+    ) -> Option<(&'a [Stmt], &'a Access, Value, Sweep)> {
         let loops = free_band(stmt);
-        let (Stmt { kind: StmtKind::Store { to, value }, .. }, body) = loops.last()?.body.split_last()? else {
+        let (Stmt { kind: StmtKind::Store { to, value }, .. }, body) =
+            loops.last()?.body.split_last()?
+        else {
             return None;
         };
         let sweep = Sweep::of(&loops, to, program)?;
-        (!Effects::of(body, program).writes.contains(&to.array)).then_some((body, to, *value, sweep))
+        (!Effects::of(body, program).writes.contains(&to.array))
+            .then_some((body, to, *value, sweep))
     }
 
     fn of(stmt: &Stmt, effects: &Effects, program: &Program) -> Option<Self> {
-        if effects.writes.len() != 1 || effects.is_ordered() || !effects.reads.is_disjoint(&effects.writes) {
+        if effects.writes.len() != 1
+            || effects.is_ordered()
+            || !effects.reads.is_disjoint(&effects.writes)
+        {
             return None;
         }
         let (body, target, value, sweep) = Self::shape(stmt, program)?;
         let array = &program[target.array];
         let placed = array.origin == Origin::Temporary && array.space != Space::Unplaced;
-        let pinned = contains(body, &|kind| matches!(kind, StmtKind::For(each) if each.hints.mapping.is_some()));
+        let pinned = contains(
+            body,
+            &|kind| matches!(kind, StmtKind::For(each) if each.hints.mapping.is_some()),
+        );
         let inputs = effects.reads.iter().copied().collect();
-        (!placed && !pinned).then(|| Self { body: body.to_vec(), target: target.clone(), value, sweep, inputs })
+        (!placed && !pinned).then(|| Self {
+            body: body.to_vec(),
+            target: target.clone(),
+            value,
+            sweep,
+            inputs,
+        })
     }
 
     /// The statements that read what the producer at `position` stored, provided that all of
     /// them can compute it themselves.
-    fn readers(&self, block: &[Stmt], effects: &[Effects], position: usize, program: &Program) -> Option<Vec<usize>> {
+    fn readers(
+        &self,
+        block: &[Stmt],
+        effects: &[Effects],
+        position: usize,
+        program: &Program,
+    ) -> Option<Vec<usize>> {
         let array = self.target.array;
         let (mut readers, mut stale) = (Vec::new(), false);
         for (at, later) in effects.iter().enumerate().skip(position + 1) {
@@ -131,7 +160,12 @@ impl Producer {
         access_of(stmt).is_some_and(|(access, writes)| !writes && access.array == self.target.array)
     }
 
-    fn pays<'a>(&self, readers: impl Iterator<Item = &'a Stmt>, program: &Program, facts: &mut Facts) -> bool {
+    fn pays<'a>(
+        &self,
+        readers: impl Iterator<Item = &'a Stmt>,
+        program: &Program,
+        facts: &mut Facts,
+    ) -> bool {
         let (mut sites, mut reads, mut window) = (0, 0.0, 1.0f64);
         for reader in readers {
             let reader = std::slice::from_ref(reader);
@@ -152,7 +186,8 @@ impl Producer {
     /// The most iterations of serial loops around any read.
     fn window(&self, block: &[Stmt], facts: &Facts, serial: bool) -> f64 {
         let of = |stmt: &Stmt| {
-            let parallel = matches!(&stmt.kind, StmtKind::For(each) if each.mapping != Mapping::Serial);
+            let parallel =
+                matches!(&stmt.kind, StmtKind::For(each) if each.mapping != Mapping::Serial);
             let serial = serial || is_loop(&stmt.kind) && !parallel;
             let inner = stmt.blocks().map(|inner| self.window(inner, facts, serial));
             let own = f64::from(self.is_read_by(stmt));

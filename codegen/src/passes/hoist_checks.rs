@@ -23,7 +23,12 @@ const MAX_MESSAGE_INDEX: usize = 200;
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
     with_body(program, |program, body| {
-        let mut hoister = Hoister { program, signs: facts.clone(), frames: Vec::new(), depths: FxHashMap::default() };
+        let mut hoister = Hoister {
+            program,
+            signs: facts.clone(),
+            frames: Vec::new(),
+            depths: FxHashMap::default(),
+        };
         hoister.block(body, &mut facts);
         move_to_front(body, program);
     });
@@ -106,7 +111,8 @@ impl Hoister<'_> {
             _ if check.holds == Value::FALSE => Index::constant(-1),
             _ => return false,
         };
-        let mut requirement = Requirement { premises: Vec::new(), claim, values: check.values.clone() };
+        let mut requirement =
+            Requirement { premises: Vec::new(), claim, values: check.values.clone() };
         let mut best = None;
         for (depth, frame) in self.frames.iter().enumerate().rev() {
             let Some(outer) = requirement.lift(&frame.kind, &self.signs) else { break };
@@ -139,22 +145,32 @@ impl Requirement {
         let (var, count) = match frame {
             FrameKind::Opaque => return None,
             FrameKind::Branch(premises) => {
-                return Some(Self { premises: [&self.premises[..], premises].concat(), ..self.clone() });
+                return Some(Self {
+                    premises: [&self.premises[..], premises].concat(),
+                    ..self.clone()
+                });
             }
             FrameKind::Loop(var, count) => (*var, count),
         };
         // The worst iteration must be the same end for the failure and for every premise.
         let failure = -&self.claim - 1;
         let moving = self.premises.iter().chain([&failure]).filter(|index| index.mentions(var));
-        let ends: Vec<_> = moving.map(|index| signs.rises_with(index, var)).collect::<Option<_>>()?;
+        let ends: Vec<_> =
+            moving.map(|index| signs.rises_with(index, var)).collect::<Option<_>>()?;
         let last = ends.contains(&true);
         if last && ends.contains(&false) {
             return None;
         }
         let worst = if last { count - 1 } else { Index::ZERO };
-        let first_failure = self.first_failure(var).filter(|_| last).unwrap_or_else(|| worst.clone());
+        let first_failure =
+            self.first_failure(var).filter(|_| last).unwrap_or_else(|| worst.clone());
         Some(Self {
-            premises: self.premises.iter().map(|index| index.with(var, &worst)).chain([count - 1]).collect(),
+            premises: self
+                .premises
+                .iter()
+                .map(|index| index.with(var, &worst))
+                .chain([count - 1])
+                .collect(),
             claim: self.claim.with(var, &worst),
             values: self.values.iter().map(|index| index.with(var, &first_failure)).collect(),
         })

@@ -28,7 +28,9 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
 fn push_inwards(stmt: &mut Stmt, program: &Program, facts: &mut Facts) {
     let StmtKind::For(outer @ Loop { mapping: Mapping::Serial, .. }) = &stmt.kind else { return };
     let [Stmt { kind: StmtKind::For(inner), .. }] = &outer.body[..] else { return };
-    let unpinned = outer.hints.mapping.is_none() && outer.hints.tile.is_empty() && inner.hints == Hints::default();
+    let unpinned = outer.hints.mapping.is_none()
+        && outer.hints.tile.is_empty()
+        && inner.hints == Hints::default();
     if inner.mapping != Mapping::Parallel
         || !unpinned
         || inner.count.mentions(outer.var)

@@ -32,7 +32,9 @@ pub fn obstacle(stmt: &Stmt, program: &Program, facts: &mut Facts) -> Option<Str
             Some("it is marked `#[serial]`".into())
         }
         _ if Effects::of_stmt(stmt, program).waits => Some("it has effects on the host".into()),
-        StmtKind::For(each) => conflict(stmt, each.var, program, facts).map(|found| found.describe(program)),
+        StmtKind::For(each) => {
+            conflict(stmt, each.var, program, facts).map(|found| found.describe(program))
+        }
         _ => Some("it can end early".into()),
     }
 }
@@ -40,21 +42,27 @@ pub fn obstacle(stmt: &Stmt, program: &Program, facts: &mut Facts) -> Option<Str
 /// Fails at the first loop that is still serial although an attribute needs it parallel.
 pub fn honour_attributes(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut refusal = None;
-    crate::analysis::facts::inspect(&program.body, &mut context.facts(program), &mut |stmt, facts| {
-        let StmtKind::For(each @ Loop { mapping: Mapping::Serial, .. }) = &stmt.kind else { return };
-        let attribute = match each.hints.mapping {
-            Some(Mapping::Parallel) => "parallel",
-            Some(Mapping::Blocks) => "blocks",
-            Some(Mapping::Threads) => "threads",
-            _ if !each.hints.tile.is_empty() => "tile",
-            _ => return,
-        };
-        let why = obstacle(stmt, program, facts).unwrap_or_default();
-        let message = format!(
-            "`#[{attribute}]` needs the iterations of the loop over `{}` to be independent, but {why}",
-            each.name
-        );
-        refusal.get_or_insert(Error::new(ErrorKind::Compile, message).at(&program[stmt.at]));
-    });
+    crate::analysis::facts::inspect(
+        &program.body,
+        &mut context.facts(program),
+        &mut |stmt, facts| {
+            let StmtKind::For(each @ Loop { mapping: Mapping::Serial, .. }) = &stmt.kind else {
+                return;
+            };
+            let attribute = match each.hints.mapping {
+                Some(Mapping::Parallel) => "parallel",
+                Some(Mapping::Blocks) => "blocks",
+                Some(Mapping::Threads) => "threads",
+                _ if !each.hints.tile.is_empty() => "tile",
+                _ => return,
+            };
+            let why = obstacle(stmt, program, facts).unwrap_or_default();
+            let message = format!(
+                "`#[{attribute}]` needs the iterations of the loop over `{}` to be independent, but {why}",
+                each.name
+            );
+            refusal.get_or_insert(Error::new(ErrorKind::Compile, message).at(&program[stmt.at]));
+        },
+    );
     refusal.map_or(Ok(()), Err)
 }

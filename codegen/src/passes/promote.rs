@@ -17,7 +17,9 @@ use crate::rewrite::{Writer, with_body};
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
     with_body(program, |program, body| {
-        rewrite_downwards(body, &mut facts, &mut |stmt, facts, out| promote(stmt, program, facts, out));
+        rewrite_downwards(body, &mut facts, &mut |stmt, facts, out| {
+            promote(stmt, program, facts, out)
+        });
     });
     Ok(())
 }
@@ -27,7 +29,9 @@ fn promote(mut stmt: Stmt, program: &mut Program, facts: &Facts, out: &mut Block
     let effects = Effects::of_stmt(&stmt, program);
     let candidates = effects.writes.iter().filter(|&&array| !is_register(&program[array]));
     let elements: Vec<_> = (candidates.filter_map(|&array| only_element(&each.body, array, facts)))
-        .filter(|element| !element.index.iter().any(|index| index.any_var(&|var| effects.defines.contains(&var))))
+        .filter(|element| {
+            !element.index.iter().any(|index| index.any_var(&|var| effects.defines.contains(&var)))
+        })
         .filter(|element| {
             // A check in the loop may be what keeps the access in bounds.
             let mut axes = element.index.iter().zip(&program[element.array].shape);
@@ -80,7 +84,9 @@ fn only_element(body: &[Stmt], array: ArrayId, facts: &Facts) -> Option<Access> 
 
 fn always_runs(block: &[Stmt], wanted: &Stmt, facts: &Facts) -> bool {
     block.iter().any(|stmt| match &stmt.kind {
-        StmtKind::For(each) => facts.range(&each.count).min >= 1 && always_runs(&each.body, wanted, facts),
+        StmtKind::For(each) => {
+            facts.range(&each.count).min >= 1 && always_runs(&each.body, wanted, facts)
+        }
         _ => std::ptr::eq(stmt, wanted),
     })
 }

@@ -33,9 +33,16 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
 }
 
 fn sink(body: &mut Block, program: &Program, facts: &Facts) {
-    let Some((last @ Stmt { kind: StmtKind::For(inner), .. }, prefix)) = body.split_last() else { return };
-    let simple = |stmt: &Stmt| matches!(stmt.kind, StmtKind::Let { .. } | StmtKind::Load { .. } | StmtKind::Check(_));
-    if inner.mapping != Mapping::Parallel || inner.hints != Hints::default() || !prefix.iter().all(simple) {
+    let Some((last @ Stmt { kind: StmtKind::For(inner), .. }, prefix)) = body.split_last() else {
+        return;
+    };
+    let simple = |stmt: &Stmt| {
+        matches!(stmt.kind, StmtKind::Let { .. } | StmtKind::Load { .. } | StmtKind::Check(_))
+    };
+    if inner.mapping != Mapping::Parallel
+        || inner.hints != Hints::default()
+        || !prefix.iter().all(simple)
+    {
         return;
     }
     let effects = Effects::of(prefix, program);

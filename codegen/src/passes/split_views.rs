@@ -54,7 +54,8 @@ fn split(stmt: &mut Stmt, program: &mut Program, facts: &Facts) {
             && each.count.exact_div(divisor).is_some_and(|count| count != Index::ONE)
     });
     // The widest first: the loop that it leaves inside is split in its turn.
-    let widest = divisors.into_iter().max_by(|a, b| facts.estimate(a).total_cmp(&facts.estimate(b)));
+    let widest =
+        divisors.into_iter().max_by(|a, b| facts.estimate(a).total_cmp(&facts.estimate(b)));
     let Some(width) = widest else { return };
     let [outer, inner] = [(); 2].map(|()| program.new_var(Type::U64));
     let mut renaming = Renaming::of(each.var, Index::from(outer) * &width + Index::from(inner));

@@ -13,20 +13,32 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
         for_each_launch(body, &mut |launch, _| {
             let Effects { reads, writes, mut uses, .. } = Effects::of(&launch.body, program);
             for (array, offset) in &launch.shared {
-                offset.for_each_var(&mut |var| drop(uses.insert(var)));
-                for_each_use(&StmtKind::Alloc(*array).at(SiteId::default()), program, &mut |var| drop(uses.insert(var)));
+                offset.for_each_var(&mut |var| _ = uses.insert(var));
+                for_each_use(&StmtKind::Alloc(*array).at(SiteId::default()), program, &mut |var| {
+                    _ = uses.insert(var)
+                });
             }
             uses.retain(|var| ![launch.block_var, launch.thread_var].contains(var));
-            let arrays = reads.union(&writes).filter(|&&array| program[array].space != Space::Shared);
-            launch.args = arrays.copied().map(LaunchArg::Array).chain(uses.into_iter().map(LaunchArg::Scalar)).collect();
+            let arrays =
+                reads.union(&writes).filter(|&&array| program[array].space != Space::Shared);
+            launch.args = arrays
+                .copied()
+                .map(LaunchArg::Array)
+                .chain(uses.into_iter().map(LaunchArg::Scalar))
+                .collect();
         });
     });
     let mut outcome = Ok(());
     inspect(&program.body, &mut context.facts(program), &mut |stmt, facts| {
-        if let (StmtKind::Launch(launch), Some(gpu), Ok(())) = (&stmt.kind, context.target.gpu(), &outcome) {
+        if let (StmtKind::Launch(launch), Some(gpu), Ok(())) =
+            (&stmt.kind, context.target.gpu(), &outcome)
+        {
             // What depends on the call is checked again, with the registers, when it is launched.
-            let [blocks, bytes] = [&launch.blocks, &launch.shared_bytes].map(|index| facts.range(index).min.max(0) as u64);
-            outcome = gpu.check_launch(blocks, launch.threads, bytes, 0, launch.args.len()).map_err(|error| error.at(&program[stmt.at]));
+            let [blocks, bytes] = [&launch.blocks, &launch.shared_bytes]
+                .map(|index| facts.range(index).min.max(0) as u64);
+            outcome = gpu
+                .check_launch(blocks, launch.threads, bytes, 0, launch.args.len())
+                .map_err(|error| error.at(&program[stmt.at]));
         }
     });
     outcome

@@ -24,7 +24,11 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
         }
         for_each_launch(body, &mut |launch, _| lower(&mut launch.body, record, program));
         let start = first_device_statement(body);
-        body.splice(start..start, [StmtKind::Alloc(record), StmtKind::Zero(record)].map(|kind| kind.at(SiteId::default())));
+        body.splice(
+            start..start,
+            [StmtKind::Alloc(record), StmtKind::Zero(record)]
+                .map(|kind| kind.at(SiteId::default())),
+        );
     });
     Ok(())
 }
@@ -43,7 +47,11 @@ fn raise(block: &mut Block, record: ArrayId, mut unseen: bool, program: &Program
         let look = StmtKind::Raise(record).at(stmt.at);
         let relies = match &stmt.kind {
             StmtKind::Copy { to, .. } => program[*to].space == Space::Host,
-            StmtKind::Let { .. } | StmtKind::Load { .. } | StmtKind::Store { .. } | StmtKind::Alloc(_) | StmtKind::Zero(_) => false,
+            StmtKind::Let { .. }
+            | StmtKind::Load { .. }
+            | StmtKind::Store { .. }
+            | StmtKind::Alloc(_)
+            | StmtKind::Zero(_) => false,
             _ => stmt.blocks().next().is_none(),
         };
         if relies && std::mem::take(&mut unseen) {
@@ -60,7 +68,9 @@ fn raise(block: &mut Block, record: ArrayId, mut unseen: bool, program: &Program
                     repeat.body.push(look.clone());
                 }
             }
-            _ => stmt.blocks_mut().for_each(|inner| drop(raise(inner, record, unseen || faults, program))),
+            _ => stmt
+                .blocks_mut()
+                .for_each(|inner| _ = raise(inner, record, unseen || faults, program)),
         }
         block.push(stmt);
         unseen = (unseen || faults) && !guards_the_rest;
@@ -83,12 +93,19 @@ fn lower(block: &mut Block, record: ArrayId, program: &mut Program) {
                 alive = out.and(alive, check.holds);
                 continue;
             }
-            StmtKind::Load { from: at, .. } | StmtKind::Store { to: at, .. } if is_register(&out.program[at.array]) => Value::TRUE,
+            StmtKind::Load { from: at, .. } | StmtKind::Store { to: at, .. }
+                if is_register(&out.program[at.array]) =>
+            {
+                Value::TRUE
+            }
             StmtKind::Load { mask, .. } | StmtKind::LoadVector { mask, .. } => {
                 *mask = out.and(*mask, alive);
                 Value::TRUE
             }
-            StmtKind::Let { .. } | StmtKind::Alloc(_) | StmtKind::Barrier | StmtKind::Shuffle { .. } => Value::TRUE,
+            StmtKind::Let { .. }
+            | StmtKind::Alloc(_)
+            | StmtKind::Barrier
+            | StmtKind::Shuffle { .. } => Value::TRUE,
             _ => alive,
         };
         out.guard(guard, vec![stmt]);
@@ -99,12 +116,16 @@ fn lower(block: &mut Block, record: ArrayId, program: &mut Program) {
 fn report(check: &Check, record: ArrayId, out: &mut Writer<'_>) {
     let fault = (check.fault.clone(), out.at);
     let faults = &mut out.program.faults;
-    let position = faults.iter().rposition(|known| known.1 == fault.1 && *known == fault).unwrap_or_else(|| {
-        faults.push(fault);
-        faults.len() - 1
-    });
+    let position = faults
+        .iter()
+        .rposition(|known| known.1 == fault.1 && *known == fault)
+        .unwrap_or_else(|| {
+            faults.push(fault);
+            faults.len() - 1
+        });
     let word = |position: usize| Access { array: record, index: vec![(position as i128).into()] };
-    let (old, value) = (out.program.new_var(Type::U64), Scalar::int(Type::U64, position as i128 + 1).into());
+    let (old, value) =
+        (out.program.new_var(Type::U64), Scalar::int(Type::U64, position as i128 + 1).into());
     out.push(StmtKind::Atomic { old, op: AtomicOp::SetIfZero, to: word(0), value });
     if !check.values.is_empty() {
         let is_first = out.bind(Type::Bool, Rvalue::IsZero(old.into()));

@@ -19,7 +19,8 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     for (array, &layout) in arguments.into_iter().zip(&context.assumptions.layouts) {
         program[array].aligned = layout == Layout::Aligned;
         if layout == Layout::Strided {
-            program[array].strides = (1..program[array].rank()).map(|_| program.new_var(Type::U64)).collect();
+            program[array].strides =
+                (1..program[array].rank()).map(|_| program.new_var(Type::U64)).collect();
         }
     }
     with_body(program, |program, body| {

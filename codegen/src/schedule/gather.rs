@@ -23,11 +23,24 @@ const MAX_RECOMPUTED: usize = 16;
 pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
     let written = Effects::of(&program.body, program).writes;
     let arrays = (0..).map(ArrayId).zip(&program.arrays);
-    let inputs = arrays.clone().filter(|(id, array)| matches!(array.origin, Origin::Param | Origin::Table(_)) && !written.contains(id));
-    let on_device = arrays.filter(|(_, array)| array.rank() > 0 || array.space == Space::Global || !matches!(array.origin, Origin::Temporary | Origin::Result));
-    let (inputs, arrays) = (inputs.map(|(id, _)| id).collect(), on_device.map(|(id, _)| id).collect());
+    let inputs = arrays.clone().filter(|(id, array)| {
+        matches!(array.origin, Origin::Param | Origin::Table(_)) && !written.contains(id)
+    });
+    let on_device = arrays.filter(|(_, array)| {
+        array.rank() > 0
+            || array.space == Space::Global
+            || !matches!(array.origin, Origin::Temporary | Origin::Result)
+    });
+    let (inputs, arrays) =
+        (inputs.map(|(id, _)| id).collect(), on_device.map(|(id, _)| id).collect());
     with_body(program, |program, body| {
-        let mut gatherer = Gatherer { program, inputs, arrays, vars: FxHashSet::default(), sources: FxHashMap::default() };
+        let mut gatherer = Gatherer {
+            program,
+            inputs,
+            arrays,
+            vars: FxHashSet::default(),
+            sources: FxHashMap::default(),
+        };
         while gatherer.spread(body) {}
         gatherer.block(body);
         dead_code::block(body, program);
@@ -56,13 +69,21 @@ struct Source {
 impl Gatherer<'_> {
     /// Whether the host has to run the statement's own loop or branch.
     fn is_host_control(&self, stmt: &Stmt, effects: &Effects) -> bool {
-        !is_kernel(&stmt.kind) && (effects.waits || contains(std::slice::from_ref(stmt), &is_kernel))
+        !is_kernel(&stmt.kind)
+            && (effects.waits || contains(std::slice::from_ref(stmt), &is_kernel))
     }
 
     fn is_on_device(&self, stmt: &Stmt, effects: &Effects) -> bool {
-        let touches = effects.reads.iter().chain(&effects.writes).chain(&effects.allocates).any(|array| self.arrays.contains(array));
+        let touches = effects
+            .reads
+            .iter()
+            .chain(&effects.writes)
+            .chain(&effects.allocates)
+            .any(|array| self.arrays.contains(array));
         !matches!(stmt.kind, StmtKind::Alloc(_))
-            && (touches || effects.uses.iter().any(|var| self.vars.contains(var)) || contains(std::slice::from_ref(stmt), &is_loop))
+            && (touches
+                || effects.uses.iter().any(|var| self.vars.contains(var))
+                || contains(std::slice::from_ref(stmt), &is_loop))
     }
 
     /// Finds more that must live on the device, and gives whether there was any.
@@ -71,7 +92,7 @@ impl Gatherer<'_> {
         for stmt in block {
             let effects = Effects::of_stmt(stmt, self.program);
             if self.is_host_control(stmt, &effects) {
-                stmt.blocks().for_each(|inner| drop(self.spread(inner)));
+                stmt.blocks().for_each(|inner| _ = self.spread(inner));
             } else if self.is_on_device(stmt, &effects) {
                 self.arrays.extend(&effects.writes);
                 walk(std::slice::from_ref(stmt), &mut |stmt| {
@@ -98,8 +119,11 @@ impl Gatherer<'_> {
                 continue;
             }
             // What cannot fail may run ahead of the group's checks.
-            let harmless = !matches!(stmt.kind, StmtKind::Alloc(array) if self.program[array].rank() > 0);
-            let runs_ahead = !effects.is_ordered() && !effects.shares_data_with(&held) && (harmless || !held.checks);
+            let harmless =
+                !matches!(stmt.kind, StmtKind::Alloc(array) if self.program[array].rank() > 0);
+            let runs_ahead = !effects.is_ordered()
+                && !effects.shares_data_with(&held)
+                && (harmless || !held.checks);
             if stands_alone || !runs_ahead {
                 self.close(std::mem::take(&mut group), block);
                 held = Effects::default();
@@ -110,7 +134,8 @@ impl Gatherer<'_> {
             }
             self.fetch(&mut stmt, block);
             if let StmtKind::Alloc(array) = stmt.kind {
-                self.program[array].space = if self.arrays.contains(&array) { Space::Global } else { Space::Host };
+                self.program[array].space =
+                    if self.arrays.contains(&array) { Space::Global } else { Space::Host };
             }
             stmt.blocks_mut().for_each(|inner| self.block(inner));
             block.push(stmt);
@@ -131,9 +156,11 @@ impl Gatherer<'_> {
             let mut steps = 1;
             for_each_use(stmt, self.program, &mut |used| {
                 let source: Option<&Source> = sources.get(&used).or(self.sources.get(&used));
-                steps += source.map_or(0, |source| source.recipe.as_ref().map_or(1, |(_, steps)| *steps));
+                steps += source
+                    .map_or(0, |source| source.recipe.as_ref().map_or(1, |(_, steps)| *steps));
             });
-            let cell = Writer::new(self.program, out, stmt.at).scalar("value", var.ty, Space::Global);
+            let cell =
+                Writer::new(self.program, out, stmt.at).scalar("value", var.ty, Space::Global);
             self.arrays.insert(cell.array);
             stores.push(StmtKind::Store { to: cell.clone(), value: var.into() }.at(stmt.at));
             let recipe = (repeatable && steps <= MAX_RECOMPUTED).then(|| (stmt.clone(), steps));
@@ -164,7 +191,10 @@ impl Gatherer<'_> {
     /// Appends `kernel`, with its own means to get each variable and host scalar that it uses.
     fn supply(&mut self, mut kernel: Stmt, out: &mut Block) {
         let mut innermost = &mut kernel;
-        let root = band(innermost, |each, outer| outer.first().is_none_or(|first| first.mapping == each.mapping)).len();
+        let root = band(innermost, |each, outer| {
+            outer.first().is_none_or(|first| first.mapping == each.mapping)
+        })
+        .len();
         for level in 0..root {
             self.fetch(innermost, out);
             let StmtKind::For(each) = &mut innermost.kind else { break };
@@ -179,7 +209,8 @@ impl Gatherer<'_> {
 
     fn supply_body(&mut self, body: &mut Block, out: &mut Block) {
         let Some(at) = body.first().map(|stmt| stmt.at) else { return };
-        let (mut renaming, mut prologue, mut done) = (Renaming::default(), Block::new(), FxHashSet::default());
+        let (mut renaming, mut prologue, mut done) =
+            (Renaming::default(), Block::new(), FxHashSet::default());
         for var in Effects::of(body, self.program).uses {
             self.provide(var, &mut renaming, &mut done, at, &mut prologue);
         }
@@ -193,14 +224,22 @@ impl Gatherer<'_> {
                         && from.array == array
                     {
                         let choices = vec![*mask, value, Scalar::zero(var.ty).into()];
-                        stmt.kind = StmtKind::Let { var: *var, value: Rvalue::Op(Op::Select, choices) };
+                        stmt.kind =
+                            StmtKind::Let { var: *var, value: Rvalue::Op(Op::Select, choices) };
                     }
                 });
             }
         }
     }
 
-    fn provide(&mut self, var: Var, renaming: &mut Renaming, done: &mut FxHashSet<Var>, at: SiteId, out: &mut Block) {
+    fn provide(
+        &mut self,
+        var: Var,
+        renaming: &mut Renaming,
+        done: &mut FxHashSet<Var>,
+        at: SiteId,
+        out: &mut Block,
+    ) {
         let Some(source) = self.sources.get(&var).filter(|_| done.insert(var)) else { return };
         let load = || StmtKind::Load { var, from: source.cell.clone(), mask: Value::TRUE }.at(at);
         let definition = source.recipe.as_ref().map_or_else(load, |(stmt, _)| stmt.clone());
@@ -216,7 +255,10 @@ fn localise(block: &mut Block, program: &mut Program) {
     let mut users = FxHashMap::<ArrayId, Vec<usize>>::default();
     for (position, stmt) in block.iter().enumerate() {
         let effects = Effects::of_stmt(stmt, program);
-        effects.reads.union(&effects.writes).for_each(|&array| users.entry(array).or_default().push(position));
+        effects
+            .reads
+            .union(&effects.writes)
+            .for_each(|&array| users.entry(array).or_default().push(position));
     }
     let is_single = |stmt: &Stmt| {
         let loops = band(stmt, |each, _| each.mapping == Mapping::Blocks);

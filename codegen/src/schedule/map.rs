@@ -72,7 +72,8 @@ fn asks(kind: &StmtKind, mapping: Mapping) -> bool {
 }
 
 fn asks_for_blocks(kind: &StmtKind) -> bool {
-    asks(kind, Mapping::Blocks) || matches!(kind, StmtKind::For(each) if !each.hints.tile.is_empty())
+    asks(kind, Mapping::Blocks)
+        || matches!(kind, StmtKind::For(each) if !each.hints.tile.is_empty())
 }
 
 fn is_parallel(kind: &StmtKind) -> bool {
@@ -97,7 +98,11 @@ impl Mapper<'_> {
         matches!(kind, StmtKind::Alloc(array) if spaces.contains(&self.program[*array].space))
     }
 
-    fn nested(&mut self, stmt: &mut Stmt, map: fn(&mut Self, &mut Block) -> Result<()>) -> Result<()> {
+    fn nested(
+        &mut self,
+        stmt: &mut Stmt,
+        map: fn(&mut Self, &mut Block) -> Result<()>,
+    ) -> Result<()> {
         for branch in 0..stmt.blocks().count() {
             let mark = self.facts.enter(stmt, branch);
             stmt.blocks_mut().nth(branch).map_or(Ok(()), |inner| map(self, inner))?;
@@ -143,13 +148,21 @@ impl Mapper<'_> {
                     block.push(stmt);
                 }
                 Place::Threads => {
-                    let worker = if self.context.target.gpu().is_some() { Worker::Grid } else { Worker::Core };
+                    let worker = if self.context.target.gpu().is_some() {
+                        Worker::Grid
+                    } else {
+                        Worker::Core
+                    };
                     self.spread(&stmt, depth, worker, block);
                 }
                 Place::Blocks if depth == 0 => self.one_block(vec![stmt], at, block)?,
                 Place::Blocks => {
                     let band = Band::take(&stmt, depth, self.program, self.facts);
-                    self.context.notes.mapped(&band.names(), &self.program[at], "one block for each point");
+                    self.context.notes.mapped(
+                        &band.names(),
+                        &self.program[at],
+                        "one block for each point",
+                    );
                     self.blocks(band, block)?;
                 }
             }
@@ -172,7 +185,13 @@ impl Mapper<'_> {
         place
     }
 
-    fn cheapest(&mut self, points: f64, body: &[Stmt], depth: usize, asked_for_blocks: bool) -> Place {
+    fn cheapest(
+        &mut self,
+        points: f64,
+        body: &[Stmt],
+        depth: usize,
+        asked_for_blocks: bool,
+    ) -> Place {
         let work = work(body, self.program, self.facts);
         let mut widest = 1.0f64;
         let span = |this: &mut Self, width| span(body, width, this.program, this.facts);
@@ -183,13 +202,19 @@ impl Mapper<'_> {
             return if on_host || inner_is_wider { Place::Host } else { Place::Threads };
         };
         let cores = f64::from(gpu.multiprocessors) * 128.0;
-        let wants_threads = contains(body, &|kind| asks(kind, Mapping::Threads) || self.is_on_chip(kind, &[Space::Shared]));
+        let wants_threads = contains(body, &|kind| {
+            asks(kind, Mapping::Threads) || self.is_on_chip(kind, &[Space::Shared])
+        });
         if asked_for_blocks || depth == 0 && asks(&body[0].kind, Mapping::Threads) {
             return Place::Blocks;
         } else if on_host || contains(body, &asks_for_blocks) {
             return Place::Host;
         } else if wants_threads {
-            return if depth == 0 && widest > f64::from(MAX_THREADS) { Place::Host } else { Place::Blocks };
+            return if depth == 0 && widest > f64::from(MAX_THREADS) {
+                Place::Host
+            } else {
+                Place::Blocks
+            };
         } else if launches == 0.0 {
             return Place::Threads;
         }
@@ -198,10 +223,16 @@ impl Mapper<'_> {
         let penalty = if widest >= WARP.into() { UNCOALESCED } else { 1.0 };
         let times = [
             (Place::Threads, (work * LATENCY).max(work * points * penalty / cores)),
-            (Place::Blocks, (in_block * LATENCY + launches * BARRIER).max(in_block * points * width / cores)),
+            (
+                Place::Blocks,
+                (in_block * LATENCY + launches * BARRIER).max(in_block * points * width / cores),
+            ),
             (Place::Host, points * (launches * LAUNCH + (span(self, cores * LATENCY) * LATENCY))),
         ];
-        times.into_iter().min_by(|a, b| a.1.total_cmp(&b.1)).map_or(Place::Threads, |(place, _)| place)
+        times
+            .into_iter()
+            .min_by(|a, b| a.1.total_cmp(&b.1))
+            .map_or(Place::Threads, |(place, _)| place)
     }
 
     /// Gives each point, or each tile of points, of the first `depth` loops to one worker.
@@ -214,7 +245,10 @@ impl Mapper<'_> {
 
     fn one_block(&mut self, mut body: Block, at: SiteId, out: &mut Block) -> Result<()> {
         self.in_block(&mut body)?;
-        out.push(for_loop(self.program.new_var(Type::U64), "block", Index::ONE, Mapping::Blocks, body).at(at));
+        out.push(
+            for_loop(self.program.new_var(Type::U64), "block", Index::ONE, Mapping::Blocks, body)
+                .at(at),
+        );
         Ok(())
     }
 
@@ -234,9 +268,15 @@ impl Mapper<'_> {
     fn tiled(&mut self, stmt: &Stmt, out: &mut Block) -> Result<()> {
         let StmtKind::For(first) = &stmt.kind else { return Ok(()) };
         let sizes = &first.hints.tile;
-        let depth = band(stmt, |each, outer| outer.len() < sizes.len() && each.mapping != Mapping::Serial).len();
+        let depth =
+            band(stmt, |each, outer| outer.len() < sizes.len() && each.mapping != Mapping::Serial)
+                .len();
         let band = Band::take(stmt, depth, self.program, self.facts);
-        self.context.notes.mapped(&band.names(), &self.program[stmt.at], &format!("one block for each tile of {sizes:?}"));
+        self.context.notes.mapped(
+            &band.names(),
+            &self.program[stmt.at],
+            &format!("one block for each tile of {sizes:?}"),
+        );
         let tiles = band.into_tiles(sizes, self.program);
         self.blocks(tiles, out)
     }
@@ -249,10 +289,16 @@ impl Mapper<'_> {
                 return self.refuse(stmt.at, "this `#[blocks]` loop is inside a block already; nest the `#[blocks]` loops directly in one another, around any `#[shared]` or `#[private]` array");
             }
             let asked = asks(&stmt.kind, Mapping::Threads);
-            let loops = if asked { band(&stmt, |each, _| each.hints.mapping == Some(Mapping::Threads)) } else { free_band(&stmt) };
+            let loops = if asked {
+                band(&stmt, |each, _| each.hints.mapping == Some(Mapping::Threads))
+            } else {
+                free_band(&stmt)
+            };
             let (depth, body) = (loops.len(), loops.last().map_or(&[][..], |each| &each.body));
             let needs_block = contains(body, &|kind| {
-                asks(kind, Mapping::Threads) || asks(kind, Mapping::Blocks) || self.is_on_chip(kind, &[Space::Shared])
+                asks(kind, Mapping::Threads)
+                    || asks(kind, Mapping::Blocks)
+                    || self.is_on_chip(kind, &[Space::Shared])
             });
             let writes = Effects::of_stmt(&stmt, self.program).writes;
             let private = writes.iter().any(|&array| self.program[array].space == Space::Private);
@@ -262,7 +308,11 @@ impl Mapper<'_> {
                 return self.refuse(stmt.at, "this `#[threads]` loop writes a `#[private]` array declared outside it, which other threads cannot see; make it `#[shared]`");
             } else if asked {
                 let mut band = Band::take(&stmt, depth, self.program, self.facts);
-                self.context.notes.mapped(&band.names(), &self.program[stmt.at], "over the threads of the block");
+                self.context.notes.mapped(
+                    &band.names(),
+                    &self.program[stmt.at],
+                    "over the threads of the block",
+                );
                 serialise(&mut band.body);
                 block.push(band.into_nest(Mapping::Threads));
             } else if depth > 0 && !needs_block && !private {
@@ -288,7 +338,8 @@ fn outermost(block: &[Stmt], facts: &mut Facts, visit: &mut impl FnMut(f64)) -> 
         if loops.is_empty() {
             let trips = trips(stmt, facts);
             facts.enter(stmt, 0);
-            starts += stmt.blocks().map(|inner| trips * outermost(inner, facts, visit)).sum::<f64>();
+            starts +=
+                stmt.blocks().map(|inner| trips * outermost(inner, facts, visit)).sum::<f64>();
         } else {
             let count = |each: &&Loop| {
                 facts.count(each.var, &each.count);

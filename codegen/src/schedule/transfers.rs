@@ -21,7 +21,9 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     for &original in effects.reads.union(&effects.writes) {
         let origin = match program[original].origin {
             Origin::Param | Origin::Table(_) => Origin::Twin(original),
-            Origin::Result if launched.touches(original) || program[original].rank() > 0 => Origin::Temporary,
+            Origin::Result if launched.touches(original) || program[original].rank() > 0 => {
+                Origin::Temporary
+            }
             _ => continue,
         };
         let twin = Array { space: Space::Global, origin, ..program[original].clone() };
@@ -31,14 +33,22 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
         let twin = up.alloc(twin);
         renaming.set_array(original, twin);
         if !context.overwritten.contains(&original) {
-            up.push(if is_result { StmtKind::Zero(twin) } else { StmtKind::Copy { from: original, to: twin } });
+            up.push(if is_result {
+                StmtKind::Zero(twin)
+            } else {
+                StmtKind::Copy { from: original, to: twin }
+            });
         }
         if effects.writes.contains(&original) {
             down.push(StmtKind::Copy { from: twin, to: original }.at(SiteId::default()));
         }
     }
     // A stride that no twin took is never used.
-    program.arrays.iter_mut().filter(|array| array.origin == Origin::Param).for_each(|array| array.strides.clear());
+    program
+        .arrays
+        .iter_mut()
+        .filter(|array| array.origin == Origin::Param)
+        .for_each(|array| array.strides.clear());
     with_body(program, |program, body| {
         *body = renaming.apply(std::mem::take(body), program);
         fetch_scalars(body, program);
@@ -51,7 +61,9 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
 
 /// The position after the checks that the host makes before it asks anything of the device.
 pub fn first_device_statement(body: &[Stmt]) -> usize {
-    body.iter().take_while(|stmt| matches!(stmt.kind, StmtKind::Let { .. } | StmtKind::Check(_))).count()
+    body.iter()
+        .take_while(|stmt| matches!(stmt.kind, StmtKind::Let { .. } | StmtKind::Check(_)))
+        .count()
 }
 
 /// Makes the host read its own copy of each scalar that lives on the device.

@@ -20,9 +20,12 @@ pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
             StmtKind::For(each) if each.hints.unroll => {
                 let mut out = Writer::new(program, out, stmt.at);
                 let count = each.count.as_constant();
-                if count.unwrap_or(PARTIAL).saturating_mul(size(&each.body) as i128) > MAX_UNROLLED {
+                if count.unwrap_or(PARTIAL).saturating_mul(size(&each.body) as i128) > MAX_UNROLLED
+                {
                     let name = &each.name;
-                    let why = format!("`#[unroll]` would make more than {MAX_UNROLLED} operations of the loop over `{name}`");
+                    let why = format!(
+                        "`#[unroll]` would make more than {MAX_UNROLLED} operations of the loop over `{name}`"
+                    );
                     outcome = Err(Error::new(ErrorKind::Compile, why).at(&out.program[stmt.at]));
                 } else if let Some(count) = count {
                     copies(each, Index::ZERO, count, &mut out);
@@ -46,9 +49,13 @@ pub fn copies(each: &Loop, first: Index, count: i128, out: &mut Writer<'_>) {
 /// Appends `each` as a loop that runs `factor` iterations at a time, and one for the rest.
 pub fn by(each: &Loop, factor: i128, out: &mut Writer<'_>) {
     let whole = each.count.floor_div(&factor.into());
-    out.repeat(&each.name, whole.clone(), each.mapping, |out, step| copies(each, step * factor, factor, out));
+    out.repeat(&each.name, whole.clone(), each.mapping, |out, step| {
+        copies(each, step * factor, factor, out)
+    });
     if each.count.exact_div(&factor.into()).is_none() {
         let done = whole.maximum(&Index::ZERO) * factor;
-        out.repeat(&each.name, &each.count - &done, Mapping::Serial, |out, step| copies(each, done + step, 1, out));
+        out.repeat(&each.name, &each.count - &done, Mapping::Serial, |out, step| {
+            copies(each, done + step, 1, out)
+        });
     }
 }

@@ -18,7 +18,9 @@ use crate::rewrite::{for_each_launch, with_body};
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     if context.target.gpu().is_some() {
-        with_body(program, |program, body| for_each_launch(body, &mut |launch, _| block(&mut launch.body, program)));
+        with_body(program, |program, body| {
+            for_each_launch(body, &mut |launch, _| block(&mut launch.body, program))
+        });
     }
     Ok(())
 }
@@ -45,7 +47,9 @@ fn block(block: &mut Block, program: &Program) {
             _ => {
                 let effects = Effects::of_stmt(stmt, program);
                 let disturbed = |array: &ArrayId, open: &mut Open| {
-                    effects.is_ordered() || effects.writes.contains(array) || open.writes && effects.reads.contains(array)
+                    effects.is_ordered()
+                        || effects.writes.contains(array)
+                        || open.writes && effects.reads.contains(array)
                 };
                 closed.extend(open.extract_if(.., disturbed));
                 continue;
@@ -59,9 +63,11 @@ fn block(block: &mut Block, program: &Program) {
         let (key, lane) = ((offset.without_constant(), mask), offset.constant_part());
         let state = open.entry(access.array).or_default();
         // A store may pass only stores that are certain to be to other elements.
-        let passes = |(other, run): (&(Index, Value), &Run)| *other == key && !run.contains_key(&lane);
+        let passes =
+            |(other, run): (&(Index, Value), &Run)| *other == key && !run.contains_key(&lane);
         if state.writes != writes || writes && !state.runs.iter().all(passes) {
-            closed.push((access.array, std::mem::replace(state, Open { writes, ..Open::default() })));
+            closed
+                .push((access.array, std::mem::replace(state, Open { writes, ..Open::default() })));
         }
         state.runs.entry(key).or_default().entry(lane).or_insert(position);
     }
@@ -74,13 +80,29 @@ fn block(block: &mut Block, program: &Program) {
     block.extend(slots.into_iter().flatten());
 }
 
-fn join(array: ArrayId, base: &Index, mask: Value, mut run: Run, slots: &mut [Option<Stmt>], program: &Program) {
+fn join(
+    array: ArrayId,
+    base: &Index,
+    mask: Value,
+    mut run: Run,
+    slots: &mut [Option<Stmt>],
+    program: &Program,
+) {
     let widest = gcd(base.content(), (VECTOR_BYTES / program[array].ty.bytes()) as i128);
     while let Some((&first, _)) = run.first_key_value() {
-        let whole = |&width: &i128| first.rem_euclid(width) == 0 && (first..first + width).all(|lane| run.contains_key(&lane));
-        let width = [16, 8, 4, 2].into_iter().filter(|&width| width <= widest).find(whole).unwrap_or(1);
-        let positions: Vec<_> = (first..first + width).filter_map(|lane| run.remove(&lane)).collect();
-        let (Some(&earliest), Some(&latest), 2..) = (positions.iter().min(), positions.iter().max(), width) else { continue };
+        let whole = |&width: &i128| {
+            first.rem_euclid(width) == 0
+                && (first..first + width).all(|lane| run.contains_key(&lane))
+        };
+        let width =
+            [16, 8, 4, 2].into_iter().filter(|&width| width <= widest).find(whole).unwrap_or(1);
+        let positions: Vec<_> =
+            (first..first + width).filter_map(|lane| run.remove(&lane)).collect();
+        let (Some(&earliest), Some(&latest), 2..) =
+            (positions.iter().min(), positions.iter().max(), width)
+        else {
+            continue;
+        };
         let (mut vars, mut values, mut at) = (Vec::new(), Vec::new(), SiteId::default());
         for stmt in positions.iter().filter_map(|&position| slots[position].take()) {
             at = stmt.at;

@@ -74,7 +74,8 @@ impl Emitter<'_> {
     }
 
     fn on_floats(&mut self, op: Op, operands: &[Ssa], ty: Type) -> Ssa {
-        let (arguments, types) = (list(operands), list(operands.iter().map(|_| self.type_name(ty))));
+        let (arguments, types) =
+            (list(operands), list(operands.iter().map(|_| self.type_name(ty))));
         let (name, mode) = (self.type_name(ty), self.program[self.at].floats);
         let flags = match (mode.strict, mode.fast_math) {
             (true, _) => "",
@@ -92,6 +93,8 @@ impl Emitter<'_> {
             Op::Abs => ("math.absf".into(), Some("fabs")),
             Op::Min => ("arith.minnumf".into(), Some("minnum")),
             Op::Max => ("arith.maxnumf".into(), Some("maxnum")),
+            Op::Minimum => ("arith.minimumf".into(), None),
+            Op::Maximum => ("arith.maximumf".into(), None),
             Op::Fma => ("math.fma".into(), Some("fma")),
             Op::Math(function) => {
                 let (operation, c_name, exact) = names(function);
@@ -104,13 +107,23 @@ impl Emitter<'_> {
                 (format!("math.{operation}"), exact.then_some(operation))
             }
             _ => {
-                let relation = [(Op::Eq, "oeq"), (Op::Ne, "une"), (Op::Lt, "olt")].into_iter().find(|&(known, _)| known == op);
-                return op!(self, "arith.cmpf {}, {arguments} : {name}", relation.map_or("ole", |(_, name)| name));
+                let relation = [(Op::Eq, "oeq"), (Op::Ne, "une"), (Op::Lt, "olt")]
+                    .into_iter()
+                    .find(|&(known, _)| known == op);
+                return op!(
+                    self,
+                    "arith.cmpf {}, {arguments} : {name}",
+                    relation.map_or("ole", |(_, name)| name)
+                );
             }
         };
         match intrinsic.filter(|_| self.side == Side::Gpu) {
             Some(intrinsic) => {
-                let flags = if mode.fast_math && !mode.strict { " {fastmathFlags = #llvm.fastmath<afn>}" } else { "" };
+                let flags = if mode.fast_math && !mode.strict {
+                    " {fastmathFlags = #llvm.fastmath<afn>}"
+                } else {
+                    ""
+                };
                 op!(self, "llvm.intr.{intrinsic}({arguments}){flags} : ({types}) -> {name}")
             }
             None => op!(self, "{operation} {arguments}{flags} : {name}"),
@@ -157,7 +170,9 @@ impl Emitter<'_> {
             Op::MulHigh => {
                 let low = self.fresh();
                 let high = self.fresh();
-                self.located(&format!("{low}, {high} = arith.mul{sign}i_extended {a}, {b} : {name}"));
+                self.located(&format!(
+                    "{low}, {high} = arith.mul{sign}i_extended {a}, {b} : {name}"
+                ));
                 return high;
             }
             Op::Abs if !ty.is_signed() => return a,
@@ -169,7 +184,13 @@ impl Emitter<'_> {
             Op::CountOnes => return op!(self, "math.ctpop {a} : {name}"),
             Op::LeadingZeros => return op!(self, "math.ctlz {a} : {name}"),
             Op::TrailingZeros => return op!(self, "math.cttz {a} : {name}"),
-            Op::Select | Op::Cast | Op::Bitcast | Op::Fma | Op::Math(_) => unreachable!("the verifier rejects {op:?} on {ty}"),
+            Op::Select
+            | Op::Cast
+            | Op::Bitcast
+            | Op::Fma
+            | Op::Minimum
+            | Op::Maximum
+            | Op::Math(_) => unreachable!("the verifier rejects {op:?} on {ty}"),
         };
         op!(self, "{operation} {a}, {b} : {name}")
     }
@@ -177,7 +198,8 @@ impl Emitter<'_> {
     /// `b`, or 1 where dividing `a` by it would be undefined.
     fn safe_divisor(&mut self, a: Ssa, b: Ssa, ty: Type) -> Ssa {
         let name = self.type_name(ty);
-        let [zero, one, minus_one, least] = [0, 1, -1, ty.range().0].map(|value| self.constant(Scalar::int(ty, value)));
+        let [zero, one, minus_one, least] =
+            [0, 1, -1, ty.range().0].map(|value| self.constant(Scalar::int(ty, value)));
         let mut undefined = op!(self, "arith.cmpi eq, {b}, {zero} : {name}");
         if ty.is_signed() {
             let is_least = op!(self, "arith.cmpi eq, {a}, {least} : {name}");
@@ -197,28 +219,47 @@ impl Emitter<'_> {
                 let single = self.cast(value, from, Type::F32);
                 self.cast(single, Type::F32, to)
             }
-            (Type::BF16, _) | (_, Type::BF16) if self.side == Side::Cpu => self.cast_bf16_by_bits(value, to),
-            _ if from.is_float() && to.is_float() => {
-                op!(self, "arith.{} {value} : {source} to {target}", if from.bits() < to.bits() { "extf" } else { "truncf" })
+            (Type::BF16, _) | (_, Type::BF16) if self.side == Side::Cpu => {
+                self.cast_bf16_by_bits(value, to)
             }
-            _ if to.is_float() => op!(self, "arith.{}tofp {value} : {source} to {target}", sign(from)),
+            _ if from.is_float() && to.is_float() => {
+                op!(
+                    self,
+                    "arith.{} {value} : {source} to {target}",
+                    if from.bits() < to.bits() { "extf" } else { "truncf" }
+                )
+            }
+            _ if to.is_float() => {
+                op!(self, "arith.{}tofp {value} : {source} to {target}", sign(from))
+            }
             _ if from.is_float() => {
                 // MLIR leaves what does not fit undefined, where Rust saturates and gives 0 for NaN.
                 let mut result = op!(self, "arith.fpto{} {value} : {source} to {target}", sign(to));
                 let (min, max) = to.range();
-                for (relation, bound, saturated) in [("ole", min, min), ("oge", max + 1, max), ("uno", 0, 0)] {
-                    let (bound, saturated) = (self.constant(Scalar::float(from, bound as f64)), self.constant(Scalar::int(to, saturated)));
+                for (relation, bound, saturated) in
+                    [("ole", min, min), ("oge", max + 1, max), ("uno", 0, 0)]
+                {
+                    let (bound, saturated) = (
+                        self.constant(Scalar::float(from, bound as f64)),
+                        self.constant(Scalar::int(to, saturated)),
+                    );
                     let outside = op!(self, "arith.cmpf {relation}, {value}, {bound} : {source}");
                     result = op!(self, "arith.select {outside}, {saturated}, {result} : {target}");
                 }
                 result
             }
-            _ => self.resize(value, Width::Bits(from.bits()), Width::Bits(to.bits()), from.is_signed()),
+            _ => self.resize(
+                value,
+                Width::Bits(from.bits()),
+                Width::Bits(to.bits()),
+                from.is_signed(),
+            ),
         }
     }
 
     fn cast_bf16_by_bits(&mut self, value: Ssa, to: Type) -> Ssa {
-        let [one, half_width, just_below_half, quiet] = [1, 16, 0x7fff, 0x40_0000].map(|n| self.integer(n, Width::Bits(32)));
+        let [one, half_width, just_below_half, quiet] =
+            [1, 16, 0x7fff, 0x40_0000].map(|n| self.integer(n, Width::Bits(32)));
         if to == Type::F32 {
             let wide = op!(self, "arith.extui {value} : i16 to i32");
             let bits = op!(self, "arith.shli {wide}, {half_width} : i32");

@@ -39,6 +39,12 @@ impl Emitter<'_> {
             StmtKind::Atomic { old, op, to, value } => self.atomic(*old, *op, to, *value),
             StmtKind::Barrier => emit!(self, "gpu.barrier"),
             StmtKind::Shuffle { var, mode, value, lane } => self.shuffle(*var, *mode, *value, lane),
+            StmtKind::Print { format, values, .. } => self.print(format, values),
+            StmtKind::Clock(var) => {
+                self.imports.insert("func.func private @rtclock() -> f64".into());
+                let now = op!(self, "func.call @rtclock() : () -> f64");
+                self.vars.insert(*var, Held::Machine(now));
+            }
             StmtKind::Launch(launch) => self.launch(launch),
             StmtKind::Copy { from, to } => self.copy(*from, *to),
             StmtKind::Zero(array) => self.zero(*array),
@@ -49,7 +55,8 @@ impl Emitter<'_> {
     /// The scalars that `stmt` changes, and their types.
     fn carried(&self, stmt: &Stmt) -> (Vec<ArrayId>, String) {
         let writes = Effects::of_stmt(stmt, self.program).writes;
-        let carried: Vec<_> = writes.into_iter().filter(|array| self.registers.contains_key(array)).collect();
+        let carried: Vec<_> =
+            writes.into_iter().filter(|array| self.registers.contains_key(array)).collect();
         let types = list(carried.iter().map(|&array| self.type_name(self.program[array].ty)));
         (carried, types)
     }
@@ -76,7 +83,10 @@ impl Emitter<'_> {
     fn count(&mut self, count: &Index) -> (Ssa, Width) {
         let (count, range) = match self.facts.range(count) {
             range if range.fits(Type::I64) => (count.clone(), range),
-            _ => (count.maximum(&Index::ZERO).minimum(&MAX_COUNT.into()), Interval { min: 0, max: MAX_COUNT }),
+            _ => (
+                count.maximum(&Index::ZERO).minimum(&MAX_COUNT.into()),
+                Interval { min: 0, max: MAX_COUNT },
+            ),
         };
         let width = self.width(range);
         (self.index(&count, width), width)
@@ -84,8 +94,14 @@ impl Emitter<'_> {
 
     fn for_loop(&mut self, stmt: &Stmt, each: &Loop) {
         let (carried, types) = self.carried(stmt);
-        let (counter, inner, results) = (self.fresh(), self.fresh_for(&carried), self.fresh_for(&carried));
-        let pairs = list(inner.iter().zip(self.current(&carried)).map(|(inner, start)| format!("{inner} = {start}")));
+        let (counter, inner, results) =
+            (self.fresh(), self.fresh_for(&carried), self.fresh_for(&carried));
+        let pairs = list(
+            inner
+                .iter()
+                .zip(self.current(&carried))
+                .map(|(inner, start)| format!("{inner} = {start}")),
+        );
         let (head, carries) = match carried.len() {
             0 => Default::default(),
             _ => (format!("{} = ", list(&results)), format!(" iter_args({pairs}) -> ({types})")),
@@ -99,7 +115,9 @@ impl Emitter<'_> {
             let (count, width) = self.count(&each.count);
             let [zero, one] = [0, 1].map(|value| self.integer(value, width));
             let ty = if width == Width::Index { String::new() } else { format!(" : {width}") };
-            self.line(&format!("{head}scf.for {counter} = {zero} to {count} step {one}{carries}{ty} {{"));
+            self.line(&format!(
+                "{head}scf.for {counter} = {zero} to {count} step {one}{carries}{ty} {{"
+            ));
             ("scf", width)
         };
         self.vars.insert(each.var, Held::Exact(counter, width));
@@ -111,7 +129,9 @@ impl Emitter<'_> {
         });
         self.assign(&carried, &results);
         match each.mapping {
-            Mapping::Parallel if self.side == Side::Host => emit!(self, "}} {{nestrel.mapping = \"parallel\"}}"),
+            Mapping::Parallel if self.side == Side::Host => {
+                emit!(self, "}} {{nestrel.mapping = \"parallel\"}}")
+            }
             Mapping::Blocks => emit!(self, "}} {{nestrel.mapping = \"blocks\"}}"),
             Mapping::Threads => emit!(self, "}} {{nestrel.mapping = \"threads\"}}"),
             _ => emit!(self, "}}"),
@@ -121,14 +141,18 @@ impl Emitter<'_> {
     fn repeat(&mut self, stmt: &Stmt, repeat: &Repeat) {
         let (carried, types) = self.carried(stmt);
         let (limit, width) = self.count(&repeat.limit);
-        let types = if carried.is_empty() { width.to_string() } else { format!("{width}, {types}") };
-        let [before, inner, results] = [(); 3].map(|()| [vec![self.fresh()], self.fresh_for(&carried)].concat());
+        let types =
+            if carried.is_empty() { width.to_string() } else { format!("{width}, {types}") };
+        let [before, inner, results] =
+            [(); 3].map(|()| [vec![self.fresh()], self.fresh_for(&carried)].concat());
         let starts = [vec![self.integer(0, width)], self.current(&carried)].concat();
-        let pairs = list(before.iter().zip(starts).map(|(name, start)| format!("{name} = {start}")));
+        let pairs =
+            list(before.iter().zip(starts).map(|(name, start)| format!("{name} = {start}")));
         self.line(&format!("{} = scf.while ({pairs}) : ({types}) -> ({types}) {{", list(&results)));
         self.assign(&carried, &before[1..]);
         self.region(|this| {
-            let (stop, no) = (this.element(&Access::scalar(repeat.stop)), this.constant(Scalar::FALSE));
+            let (stop, no) =
+                (this.element(&Access::scalar(repeat.stop)), this.constant(Scalar::FALSE));
             let below = op!(this, "arith.cmpi slt, {}, {limit} : {width}", before[0]);
             let again = op!(this, "arith.select {stop}, {no}, {below} : i1");
             emit!(this, "scf.condition({again}) {} : {types}", list(&before));
@@ -143,7 +167,11 @@ impl Emitter<'_> {
             this.block(&repeat.body);
             let one = this.integer(1, width);
             let next = op!(this, "arith.addi {}, {one} : {width}", inner[0]);
-            emit!(this, "scf.yield {} : {types}", list([vec![next], this.current(&carried)].concat()));
+            emit!(
+                this,
+                "scf.yield {} : {types}",
+                list([vec![next], this.current(&carried)].concat())
+            );
         });
         self.assign(&carried, &results[1..]);
         emit!(self, "}}");
@@ -151,7 +179,8 @@ impl Emitter<'_> {
 
     fn branch(&mut self, stmt: &Stmt, condition: Value) {
         let (carried, types) = self.carried(stmt);
-        let (condition, before, results) = (self.value(condition), self.current(&carried), self.fresh_for(&carried));
+        let (condition, before, results) =
+            (self.value(condition), self.current(&carried), self.fresh_for(&carried));
         self.line(&match carried.len() {
             0 => format!("scf.if {condition} {{"),
             _ => format!("{} = scf.if {condition} -> ({types}) {{", list(&results)),
@@ -173,13 +202,30 @@ impl Emitter<'_> {
         emit!(self, "}}");
     }
 
+    fn print(&mut self, format: &str, values: &[Value]) {
+        if values.is_empty() {
+            emit!(self, "vector.print str {}", quoted(format));
+        }
+        for &value in values {
+            let name = self.value(value);
+            emit!(self, "vector.print {name} : {}", self.type_name(value.ty()));
+        }
+    }
+
     /// Shuffles the value's bits, 32 at a time.
     fn shuffle(&mut self, var: Var, mode: ShuffleMode, value: Value, lane: &Index) {
-        let (word, bits, ty) = (Width::Bits(32), Width::Bits(var.ty.bits()), self.type_name(var.ty));
-        let (mut value, lane, warp) = (self.value(value), self.index(lane, word), self.integer(32, word));
-        let mode = if mode == ShuffleMode::Lane { "idx".into() } else { format!("{mode:?}").to_lowercase() };
+        let (word, bits, ty) =
+            (Width::Bits(32), Width::Bits(var.ty.bits()), self.type_name(var.ty));
+        let (mut value, lane, warp) =
+            (self.value(value), self.index(lane, word), self.integer(32, word));
+        let mode = if mode == ShuffleMode::Lane {
+            "idx".into()
+        } else {
+            format!("{mode:?}").to_lowercase()
+        };
         let exchange = |this: &mut Self, value: Ssa| {
-            let (narrow, moved, valid) = (this.resize(value, bits, word, false), this.fresh(), this.fresh());
+            let (narrow, moved, valid) =
+                (this.resize(value, bits, word, false), this.fresh(), this.fresh());
             emit!(this, "{moved}, {valid} = gpu.shuffle {mode} {narrow}, {lane}, {warp} : i32");
             this.resize(moved, word, bits, false)
         };

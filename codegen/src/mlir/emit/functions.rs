@@ -15,12 +15,17 @@ pub const MODULE: &str = "nestrel.kernels";
 /// `flat`, its accesses have been flattened.
 pub fn whole_module(program: &Program, facts: &mut Facts, flat: bool) -> String {
     let mut emitter = Emitter::new(program, facts, flat);
-    emitter.line(if emitter.launches { "module attributes {gpu.container_module} {" } else { "module {" });
+    emitter.line(if emitter.launches {
+        "module attributes {gpu.container_module} {"
+    } else {
+        "module {"
+    });
     emitter.region(|this| {
         if this.launches {
             this.gpu_module();
         }
         this.function();
+        this.declare_imports();
     });
     emitter.line("}");
     emitter.finish()
@@ -41,15 +46,17 @@ pub fn cpu_module(program: &Program, facts: &mut Facts) -> String {
     emitter.line("module {");
     emitter.region(|this| {
         this.entries(Side::Cpu);
-        let mut imports: Vec<_> = this.imports.drain().collect();
-        imports.sort();
-        imports.iter().for_each(|declaration| this.line(declaration));
+        this.declare_imports();
     });
     emitter.line("}");
     emitter.finish()
 }
 
 impl Emitter<'_> {
+    fn declare_imports(&mut self) {
+        std::mem::take(&mut self.imports).iter().for_each(|declaration| self.line(declaration));
+    }
+
     fn gpu_module(&mut self) {
         self.line(&format!("gpu.module @{MODULE} {{"));
         self.region(|this| this.entries(Side::Gpu));
@@ -74,7 +81,9 @@ impl Emitter<'_> {
     pub(super) fn parameter_type(&self, argument: LaunchArg) -> String {
         match argument {
             LaunchArg::Scalar(var) => self.type_name(var.ty).into(),
-            LaunchArg::Array(array) => self.memref_type([Some(0)], self.program[array].ty, Space::Host),
+            LaunchArg::Array(array) => {
+                self.memref_type([Some(0)], self.program[array].ty, Space::Host)
+            }
         }
     }
 
@@ -91,7 +100,9 @@ impl Emitter<'_> {
         let mut parameters: Vec<_> = (launch.args.iter().zip(&names))
             .map(|(&argument, name)| {
                 let promises = match argument {
-                    LaunchArg::Array(array) if !writes.contains(&array) => " {llvm.noalias, llvm.readonly}",
+                    LaunchArg::Array(array) if !writes.contains(&array) => {
+                        " {llvm.noalias, llvm.readonly}"
+                    }
                     LaunchArg::Array(array) if !shares(array) => " {llvm.noalias}",
                     _ => "",
                 };
@@ -101,17 +112,27 @@ impl Emitter<'_> {
         let [first, end] = [self.fresh(), self.fresh()];
         if self.side == Side::Gpu {
             let block = format!("known_block_size = array<i32: {}, 1, 1>", launch.threads);
-            self.line(&format!("gpu.func @{}({}) kernel attributes {{{block}}} {{", launch.name, list(parameters)));
+            self.line(&format!(
+                "gpu.func @{}({}) kernel attributes {{{block}}} {{",
+                launch.name,
+                list(parameters)
+            ));
         } else {
             parameters.insert(0, format!("{first}: i64, {end}: i64"));
             self.line(&format!("func.func @{}({}) {{", launch.name, list(parameters)));
         }
         self.region(|this| {
             this.facts.enter(stmt, 0);
-            launch.args.iter().zip(names).for_each(|(&argument, name)| this.receive(argument, name));
+            launch
+                .args
+                .iter()
+                .zip(names)
+                .for_each(|(&argument, name)| this.receive(argument, name));
             this.on_chip_arrays(launch);
             if this.side == Side::Gpu {
-                for (var, operation) in [(launch.block_var, "block_id"), (launch.thread_var, "thread_id")] {
+                for (var, operation) in
+                    [(launch.block_var, "block_id"), (launch.thread_var, "thread_id")]
+                {
                     let id = op!(this, "gpu.{operation} x");
                     let id = this.resize(id, Width::Index, Width::Bits(32), true);
                     this.vars.insert(var, Held::Exact(id, Width::Bits(32)));
@@ -119,8 +140,12 @@ impl Emitter<'_> {
                 this.block(&launch.body);
                 return emit!(this, "gpu.return");
             }
-            let ([zero, one], block) = ([0, 1].map(|value| this.integer(value, Width::Bits(64))), this.fresh());
-            this.vars.extend([(launch.thread_var, zero), (launch.block_var, block)].map(|(var, name)| (var, Held::Exact(name, Width::Bits(64)))));
+            let ([zero, one], block) =
+                ([0, 1].map(|value| this.integer(value, Width::Bits(64))), this.fresh());
+            this.vars.extend(
+                [(launch.thread_var, zero), (launch.block_var, block)]
+                    .map(|(var, name)| (var, Held::Exact(name, Width::Bits(64)))),
+            );
             this.line(&format!("scf.for {block} = {first} to {end} step {one} : i64 {{"));
             this.region(|this| this.block(&launch.body));
             emit!(this, "}}");
@@ -131,22 +156,33 @@ impl Emitter<'_> {
 
     fn receive(&mut self, argument: LaunchArg, mut name: super::Ssa) {
         let array = match argument {
-            LaunchArg::Scalar(var) => return drop(self.vars.insert(var, Held::Machine(name))),
+            LaunchArg::Scalar(var) => {
+                self.vars.insert(var, Held::Machine(name));
+                return;
+            }
             LaunchArg::Array(array) => array,
         };
         let ty = self.memref_type([Some(0)], self.program[array].ty, Space::Global);
         if self.side == Side::Gpu {
-            name = op!(self, "memref.memory_space_cast {name} : {} to {ty}", self.parameter_type(argument));
+            name = op!(
+                self,
+                "memref.memory_space_cast {name} : {} to {ty}",
+                self.parameter_type(argument)
+            );
         }
         self.adopt(array, Memref::new(name, ty), Space::Global);
     }
 
     fn on_chip_arrays(&mut self, launch: &Launch) {
         let bytes = self.memref_type([None], Type::U8, Space::Shared);
-        let shared = (!launch.shared.is_empty()).then(|| op!(self, "gpu.dynamic_shared_memory : {bytes}"));
+        let shared =
+            (!launch.shared.is_empty()).then(|| op!(self, "gpu.dynamic_shared_memory : {bytes}"));
         for ((id, offset), shared) in launch.shared.iter().zip(shared.into_iter().cycle()) {
             let array = &self.program[*id];
-            let (offset, length) = (self.index(offset, Width::Index), self.index(&array.element_count(), Width::Index));
+            let (offset, length) = (
+                self.index(offset, Width::Index),
+                self.index(&array.element_count(), Width::Index),
+            );
             let ty = self.memref_type([None], array.ty, Space::Shared);
             let name = op!(self, "memref.view {shared}[{offset}][{length}] : {bytes} to {ty}");
             self.memrefs.insert(*id, Memref::new(name, ty));
@@ -154,7 +190,11 @@ impl Emitter<'_> {
         walk(&launch.body, &mut |stmt| match stmt.kind {
             StmtKind::Alloc(id) if !self.is_register(id) => {
                 let array = &self.program[id];
-                let ty = self.memref_type([array.element_count().as_constant()], array.ty, Space::Private);
+                let ty = self.memref_type(
+                    [array.element_count().as_constant()],
+                    array.ty,
+                    Space::Private,
+                );
                 let name = op!(self, "memref.alloca() {{alignment = 16}} : {ty}");
                 self.memrefs.insert(id, Memref::new(name, ty));
             }
@@ -169,23 +209,32 @@ impl Emitter<'_> {
 
     fn function(&mut self) {
         let program = self.program;
-        let tables = (0..).map(ArrayId).zip(&program.arrays).filter_map(|(id, array)| match &array.origin {
-            Origin::Table(bytes) => Some((id, bytes, self.declared_type(id, &array.shape))),
-            _ => None,
-        });
+        let tables =
+            (0..).map(ArrayId).zip(&program.arrays).filter_map(|(id, array)| match &array.origin {
+                Origin::Table(bytes) => Some((id, bytes, self.declared_type(id, &array.shape))),
+                _ => None,
+            });
         let tables: Vec<_> = tables.collect();
         for (id, bytes, ty) in &tables {
             let data = match program[*id].ty {
                 _ if bytes.is_empty() => String::new(),
                 Type::Bool => nested_truths(bytes, &program[*id].shape),
-                _ => format!("\"0x{}\"", bytes.iter().map(|byte| format!("{byte:02X}")).collect::<String>()),
+                _ => format!(
+                    "\"0x{}\"",
+                    bytes.iter().map(|byte| format!("{byte:02X}")).collect::<String>()
+                ),
             };
-            self.line(&format!("memref.global \"private\" constant @table.{} : {ty} = dense<{data}>", id.0));
+            self.line(&format!(
+                "memref.global \"private\" constant @table.{} : {ty} = dense<{data}>",
+                id.0
+            ));
         }
         let parameters: Vec<_> = (program.signature.params.iter())
             .map(|param| match &param.kind {
                 ParamKind::Scalar(var) => (self.fresh(), self.type_name(var.ty).to_string()),
-                ParamKind::Array { array, shape, .. } => (self.fresh(), self.declared_type(*array, shape)),
+                ParamKind::Array { array, shape, .. } => {
+                    (self.fresh(), self.declared_type(*array, shape))
+                }
             })
             .collect();
         let result_type = |&id: &ArrayId| match program[id].rank() {
@@ -194,7 +243,10 @@ impl Emitter<'_> {
         };
         let results = list(program.signature.results.iter().map(result_type));
         let typed = list(parameters.iter().map(|(name, ty)| format!("{name}: {ty}")));
-        self.line(&format!("func.func @{}({typed}) -> ({results}) {{", quoted(&program.signature.name)));
+        self.line(&format!(
+            "func.func @{}({typed}) -> ({results}) {{",
+            quoted(&program.signature.name)
+        ));
         self.region(|this| {
             this.arguments(parameters);
             for (id, _, ty) in tables {
@@ -208,7 +260,11 @@ impl Emitter<'_> {
                 _ => this.memrefs[&id].whole.0,
             };
             let values = list(program.signature.results.iter().map(returned).collect::<Vec<_>>());
-            emit!(this, "func.return {values}{}{results}", if results.is_empty() { "" } else { " : " });
+            emit!(
+                this,
+                "func.return {values}{}{results}",
+                if results.is_empty() { "" } else { " : " }
+            );
         });
         emit!(self, "}}");
     }
@@ -217,13 +273,18 @@ impl Emitter<'_> {
         let (program, mut arrays) = (self.program, Vec::new());
         for (param, (name, ty)) in program.signature.params.iter().zip(parameters) {
             match &param.kind {
-                ParamKind::Scalar(var) => drop(self.vars.insert(*var, Held::Machine(name))),
-                ParamKind::Array { array, shape, .. } => arrays.push((*array, shape, Memref::new(name, ty))),
+                ParamKind::Scalar(var) => _ = self.vars.insert(*var, Held::Machine(name)),
+                ParamKind::Array { array, shape, .. } => {
+                    arrays.push((*array, shape, Memref::new(name, ty)))
+                }
             }
         }
         for size in &program.signature.sizes {
-            let axis_of = |shape: &[Index]| shape.iter().position(|extent| extent.as_var() == Some(size.var));
-            if let Some((axis, Memref { name, ty, .. })) = arrays.iter().find_map(|(_, shape, memref)| Some((axis_of(shape)?, memref))) {
+            let axis_of =
+                |shape: &[Index]| shape.iter().position(|extent| extent.as_var() == Some(size.var));
+            if let Some((axis, Memref { name, ty, .. })) =
+                arrays.iter().find_map(|(_, shape, memref)| Some((axis_of(shape)?, memref)))
+            {
                 let axis = self.integer(axis as i128, Width::Index);
                 let extent = op!(self, "memref.dim {name}, {axis} : {ty}");
                 self.vars.insert(size.var, Held::Exact(extent, Width::Index));
@@ -234,7 +295,9 @@ impl Emitter<'_> {
         // The arguments of this function are dense.
         for array in &program.arrays {
             for (axis, &stride) in array.strides.iter().enumerate() {
-                let elements = array.shape[axis + 1..].iter().fold(Index::ONE, |product, extent| product * extent);
+                let elements = array.shape[axis + 1..]
+                    .iter()
+                    .fold(Index::ONE, |product, extent| product * extent);
                 let elements = self.index(&elements, Width::Index);
                 self.vars.insert(stride, Held::Exact(elements, Width::Index));
             }

@@ -24,7 +24,10 @@ impl Emitter<'_> {
     /// The stock lowering of the host's side knows no address spaces, so kernels cast to theirs.
     pub(super) fn allocate_on_device(&mut self, id: ArrayId) {
         let array = &self.program[id];
-        let (length, ty) = (self.index(&array.element_count(), Width::Index), self.memref_type([None], array.ty, Space::Host));
+        let (length, ty) = (
+            self.index(&array.element_count(), Width::Index),
+            self.memref_type([None], array.ty, Space::Host),
+        );
         let (start, name, done) = (op!(self, "gpu.wait async"), self.fresh(), self.fresh());
         emit!(self, "{name}, {done} = gpu.alloc async [{start}] ({length}) : {ty}");
         emit!(self, "gpu.wait [{done}]");
@@ -33,7 +36,9 @@ impl Emitter<'_> {
 
     pub(super) fn copy(&mut self, from: ArrayId, to: ArrayId) {
         let [from, to] = [from, to].map(|array| self.memrefs[&array].clone());
-        self.in_stream(|token| format!("gpu.memcpy {token} {}, {} : {}, {}", to.name, from.name, to.ty, from.ty));
+        self.in_stream(|token| {
+            format!("gpu.memcpy {token} {}, {} : {}, {}", to.name, from.name, to.ty, from.ty)
+        });
     }
 
     /// By a copy, since the stock `gpu.memset` takes only elements of 16 and 32 bits.
@@ -51,15 +56,23 @@ impl Emitter<'_> {
         self.with_host_buffer(record, |this, host, _| {
             let Memref { name, ty, .. } = this.memrefs[&record].clone();
             this.in_stream(|token| format!("gpu.memcpy {token} {host}, {name} : {ty}, {ty}"));
-            let (first, none) = (this.integer(0, Width::Index), this.constant(Scalar::zero(Type::U64)));
+            let (first, none) =
+                (this.integer(0, Width::Index), this.constant(Scalar::zero(Type::U64)));
             let fault = op!(this, "memref.load {host}[{first}] : {ty}");
             let clean = op!(this, "arith.cmpi eq, {fault}, {none} : i64");
             emit!(this, "cf.assert {clean}, \"a check failed in a kernel\"");
         });
     }
 
-    fn with_host_buffer(&mut self, like: ArrayId, body: impl FnOnce(&mut Self, super::Ssa, super::Ssa)) {
-        let (length, ty) = (self.index(&self.program[like].element_count(), Width::Index), self.memrefs[&like].ty.clone());
+    fn with_host_buffer(
+        &mut self,
+        like: ArrayId,
+        body: impl FnOnce(&mut Self, super::Ssa, super::Ssa),
+    ) {
+        let (length, ty) = (
+            self.index(&self.program[like].element_count(), Width::Index),
+            self.memrefs[&like].ty.clone(),
+        );
         let host = op!(self, "memref.alloc({length}) : {ty}");
         body(self, host, length);
         emit!(self, "memref.dealloc {host} : {ty}");
@@ -71,13 +84,24 @@ impl Emitter<'_> {
             let ty = self.parameter_type(argument);
             let name = match argument {
                 LaunchArg::Scalar(var) => self.value(var.into()),
-                LaunchArg::Array(array) => self.reinterpret(&self.memrefs[&array].clone(), "0", &ty),
+                LaunchArg::Array(array) => {
+                    self.reinterpret(&self.memrefs[&array].clone(), "0", &ty)
+                }
             };
             arguments.push(format!("{name} : {ty}"));
         }
-        let arguments = if arguments.is_empty() { String::new() } else { format!(" args({})", list(arguments)) };
-        let [blocks, threads, one] = [&launch.blocks, &i128::from(launch.threads).into(), &Index::ONE].map(|n| self.index(n, Width::Index));
-        let (shared, any) = (self.index(&launch.shared_bytes, Width::Bits(32)), self.test(&(&launch.blocks - 1), "ge"));
+        let arguments = if arguments.is_empty() {
+            String::new()
+        } else {
+            format!(" args({})", list(arguments))
+        };
+        let [blocks, threads, one] =
+            [&launch.blocks, &i128::from(launch.threads).into(), &Index::ONE]
+                .map(|n| self.index(n, Width::Index));
+        let (shared, any) = (
+            self.index(&launch.shared_bytes, Width::Bits(32)),
+            self.test(&(&launch.blocks - 1), "ge"),
+        );
         self.line(&format!("scf.if {any} {{"));
         self.region(|this| {
             let shape = format!("blocks in ({blocks}, {one}, {one}) threads in ({threads}, {one}, {one})");

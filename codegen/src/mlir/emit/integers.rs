@@ -85,9 +85,20 @@ impl Emitter<'_> {
 
     /// Whether no partial sum or product of `index` can overflow `width`.
     pub(super) fn stays_within(&self, index: &Index, width: Width) -> bool {
-        let factor = |atom| Interval::of_atom(atom, &|var| self.facts.range_of(var)).magnitude().max(1);
-        let term = |term: &'_ Term| term.atoms.iter().map(factor).fold(term.coefficient.saturating_abs(), i128::saturating_mul);
-        let most = index.terms().iter().map(term).fold(index.constant_part().saturating_abs(), i128::saturating_add);
+        let factor = |atom: &Atom| {
+            Interval::of_atom(atom, &|var| self.facts.range_of(var)).magnitude().max(1)
+        };
+        let term = |term: &'_ Term| {
+            term.atoms
+                .iter()
+                .map(factor)
+                .fold(term.coefficient.saturating_abs(), i128::saturating_mul)
+        };
+        let most = index
+            .terms()
+            .iter()
+            .map(term)
+            .fold(index.constant_part().saturating_abs(), i128::saturating_add);
         most < i128::MAX && most >> (width.bits() - 1) == 0
     }
 
@@ -98,8 +109,12 @@ impl Emitter<'_> {
                 let rest = Term { atoms: atoms[1..].into(), coefficient: 1 };
                 ("muli", atoms[0].clone().into(), rest.into())
             }
-            ([term], 0) => ("muli", Term { coefficient: 1, ..term.clone() }.into(), term.coefficient.into()),
-            ([first @ .., last], 0) => ("addi", Index::from_terms(first.to_vec(), 0), last.clone().into()),
+            ([term], 0) => {
+                ("muli", Term { coefficient: 1, ..term.clone() }.into(), term.coefficient.into())
+            }
+            ([first @ .., last], 0) => {
+                ("addi", Index::from_terms(first.to_vec(), 0), last.clone().into())
+            }
             (_, constant) => ("addi", index.without_constant(), constant.into()),
         };
         let flags = if self.stays_within(index, width) { " overflow<nsw>" } else { "" };
@@ -125,7 +140,9 @@ impl Emitter<'_> {
             Atom::Var(var) => {
                 return match self.vars[var] {
                     Held::Exact(name, from) => self.resize(name, from, to, true),
-                    Held::Machine(name) => self.resize(name, Width::Bits(var.ty.bits()), to, var.ty.is_signed()),
+                    Held::Machine(name) => {
+                        self.resize(name, Width::Bits(var.ty.bits()), to, var.ty.is_signed())
+                    }
                 };
             }
             Atom::Div(pair) => ("div", &**pair),
@@ -133,10 +150,15 @@ impl Emitter<'_> {
             Atom::Max(pair) => ("max", &**pair),
         };
         let guarded = name == "div" && self.facts.range(b).min < 1;
-        let (a, b, width, signed) = self.pair(a, &if guarded { b.maximum(&Index::ONE) } else { b.clone() });
-        let mut result = op!(self, "arith.{name}{} {a}, {b} : {width}", if signed { "si" } else { "ui" });
+        let (a, b, width, signed) =
+            self.pair(a, &if guarded { b.maximum(&Index::ONE) } else { b.clone() });
+        let mut result =
+            op!(self, "arith.{name}{} {a}, {b} : {width}", if signed { "si" } else { "ui" });
         if name == "div" && signed {
-            let (rest, last_bit) = (op!(self, "arith.remsi {a}, {b} : {width}"), self.integer((width.bits() - 1).into(), width));
+            let (rest, last_bit) = (
+                op!(self, "arith.remsi {a}, {b} : {width}"),
+                self.integer((width.bits() - 1).into(), width),
+            );
             let borrow = op!(self, "arith.shrsi {rest}, {last_bit} : {width}");
             result = op!(self, "arith.addi {result}, {borrow} : {width}");
         }
@@ -149,8 +171,15 @@ impl Emitter<'_> {
         let left = Index::from_terms(positive, index.constant_part().max(0));
         let right = &left - index;
         let apart = [&left, &right].iter().all(|side| self.facts.range(side).is_bounded());
-        let (a, b, width, signed) = if apart { self.pair(&left, &right) } else { self.pair(index, &Index::ZERO) };
-        let sign = if relation == "eq" { "" } else if signed { "s" } else { "u" };
+        let (a, b, width, signed) =
+            if apart { self.pair(&left, &right) } else { self.pair(index, &Index::ZERO) };
+        let sign = if relation == "eq" {
+            ""
+        } else if signed {
+            "s"
+        } else {
+            "u"
+        };
         op!(self, "arith.cmpi {sign}{relation}, {a}, {b} : {width}")
     }
 
@@ -177,24 +206,37 @@ impl Emitter<'_> {
     pub(super) fn affine_map(&self, index: &Index) -> Option<String> {
         let mut operands = AffineOperands::default();
         let expression = self.affine_expression(index, &mut |name, symbol| {
-            let (known, letter) = if symbol { (&mut operands.symbols, 's') } else { (&mut operands.dimensions, 'd') };
+            let (known, letter) =
+                if symbol { (&mut operands.symbols, 's') } else { (&mut operands.dimensions, 'd') };
             known.extend((!known.contains(&name)).then_some(name));
             format!("{letter}{}", known.iter().take_while(|&&other| other != name).count())
         })?;
         let AffineOperands { dimensions, symbols } = operands;
-        let names = |letter, count: usize| list((0..count).map(|position| format!("{letter}{position}")));
+        let names =
+            |letter, count: usize| list((0..count).map(|position| format!("{letter}{position}")));
         let head = format!("({})[{}]", names('d', dimensions.len()), names('s', symbols.len()));
-        Some(format!("affine_map<{head} -> ({expression})>({})[{}]", list(dimensions), list(symbols)))
+        Some(format!(
+            "affine_map<{head} -> ({expression})>({})[{}]",
+            list(dimensions),
+            list(symbols)
+        ))
     }
 
     /// `index` as an affine expression, with `name` for each operand and whether it is a symbol.
-    pub(super) fn affine_expression(&self, index: &Index, name: &mut dyn FnMut(Ssa, bool) -> String) -> Option<String> {
+    pub(super) fn affine_expression(
+        &self,
+        index: &Index,
+        name: &mut dyn FnMut(Ssa, bool) -> String,
+    ) -> Option<String> {
         if self.side != Side::Host || !self.stays_within(index, Width::Index) {
             return None;
         }
         let mut parts = Vec::new();
         for term in index.terms() {
-            let moving = term.atoms.iter().filter(|atom| atom.any_var(&|var| self.affine.get(&var) != Some(&true)));
+            let moving = term
+                .atoms
+                .iter()
+                .filter(|atom| atom.any_var(&|var| self.affine.get(&var) != Some(&true)));
             if moving.count() > 1 {
                 return None;
             }
@@ -207,7 +249,10 @@ impl Emitter<'_> {
                     },
                     Atom::Div(pair) => {
                         let divisor = pair[1].as_constant().filter(|&by| by <= MAX_COUNT)?;
-                        format!("(({}) floordiv {divisor})", self.affine_expression(&pair[0], name)?)
+                        format!(
+                            "(({}) floordiv {divisor})",
+                            self.affine_expression(&pair[0], name)?
+                        )
                     }
                     Atom::Min(_) | Atom::Max(_) => return None,
                 });
@@ -215,7 +260,10 @@ impl Emitter<'_> {
             factors.extend((term.coefficient != 1).then(|| term.coefficient.to_string()));
             parts.push(factors.join(" * "));
         }
-        parts.extend((index.constant_part() != 0 || parts.is_empty()).then(|| index.constant_part().to_string()));
+        parts.extend(
+            (index.constant_part() != 0 || parts.is_empty())
+                .then(|| index.constant_part().to_string()),
+        );
         Some(parts.join(" + "))
     }
 }

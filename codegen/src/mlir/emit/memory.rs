@@ -22,15 +22,26 @@ impl Memref {
 
 impl Emitter<'_> {
     /// The type of an array with these extents, of which `None` is dynamic.
-    pub(super) fn memref_type(&self, extents: impl IntoIterator<Item = Option<i128>>, ty: Type, space: Space) -> String {
-        let extent = |extent: Option<i128>| extent.map_or("?x".into(), |extent| format!("{}x", extent.max(0)));
+    pub(super) fn memref_type(
+        &self,
+        extents: impl IntoIterator<Item = Option<i128>>,
+        ty: Type,
+        space: Space,
+    ) -> String {
+        let extent = |extent: Option<i128>| {
+            extent.map_or("?x".into(), |extent| format!("{}x", extent.max(0)))
+        };
         let space = match space {
             Space::Global if self.side != Side::Cpu => ", #gpu.address_space<global>",
             Space::Shared => ", #gpu.address_space<workgroup>",
             Space::Private if self.side != Side::Cpu => ", #gpu.address_space<private>",
             _ => "",
         };
-        format!("memref<{}{}{space}>", extents.into_iter().map(extent).collect::<String>(), self.type_name(ty))
+        format!(
+            "memref<{}{}{space}>",
+            extents.into_iter().map(extent).collect::<String>(),
+            self.type_name(ty)
+        )
     }
 
     /// Makes `whole` the memory of `array`, seen as one axis where accesses are flattened.
@@ -48,8 +59,16 @@ impl Emitter<'_> {
         self.memrefs.insert(array, memref);
     }
 
-    pub(super) fn reinterpret(&mut self, Memref { name, ty, .. }: &Memref, length: &str, to: &str) -> Ssa {
-        op!(self, "memref.reinterpret_cast {name} to offset: [0], sizes: [{length}], strides: [1] : {ty} to {to}")
+    pub(super) fn reinterpret(
+        &mut self,
+        Memref { name, ty, .. }: &Memref,
+        length: &str,
+        to: &str,
+    ) -> Ssa {
+        op!(
+            self,
+            "memref.reinterpret_cast {name} to offset: [0], sizes: [{length}], strides: [1] : {ty} to {to}"
+        )
     }
 
     pub(super) fn allocate(&mut self, id: ArrayId) {
@@ -61,8 +80,10 @@ impl Emitter<'_> {
             self.allocate_on_device(id);
         } else if self.side == Side::Host {
             let dynamic = array.shape.iter().filter(|extent| extent.as_constant().is_none());
-            let extents = list(dynamic.map(|extent| self.index(extent, Width::Index)).collect::<Vec<_>>());
-            let ty = self.memref_type(array.shape.iter().map(Index::as_constant), array.ty, array.space);
+            let extents =
+                list(dynamic.map(|extent| self.index(extent, Width::Index)).collect::<Vec<_>>());
+            let ty =
+                self.memref_type(array.shape.iter().map(Index::as_constant), array.ty, array.space);
             let name = op!(self, "memref.alloc({extents}) : {ty}");
             self.adopt(id, Memref::new(name, ty), array.space);
         }
@@ -71,7 +92,9 @@ impl Emitter<'_> {
     pub(super) fn release(&mut self, array: ArrayId) {
         let in_memory = self.registers.remove(&array).is_none() && self.side == Side::Host;
         match self.memrefs.get(&array).filter(|_| in_memory).map(|memref| memref.whole.clone()) {
-            Some((name, ty)) if self.is_on_device(array) => self.in_stream(|token| format!("gpu.dealloc {token} {name} : {ty}")),
+            Some((name, ty)) if self.is_on_device(array) => {
+                self.in_stream(|token| format!("gpu.dealloc {token} {name} : {ty}"))
+            }
             Some((name, ty)) => emit!(self, "memref.dealloc {name} : {ty}"),
             None => {}
         }
@@ -88,13 +111,17 @@ impl Emitter<'_> {
     /// The dialect that can name an element, the element, and the type of its array.
     fn place(&mut self, access: &Access) -> (&'static str, String, String) {
         let Memref { name, ty, .. } = self.memrefs[&access.array].clone();
-        let subscripts = if self.flat { vec![offset(access, self.program)] } else { access.index.clone() };
-        let mut operand = |name: Ssa, symbol| if symbol { format!("symbol({name})") } else { name.to_string() };
-        let affine: Option<Vec<_>> = subscripts.iter().map(|index| self.affine_expression(index, &mut operand)).collect();
+        let subscripts =
+            if self.flat { vec![offset(access, self.program)] } else { access.index.clone() };
+        let mut operand =
+            |name: Ssa, symbol| if symbol { format!("symbol({name})") } else { name.to_string() };
+        let affine: Option<Vec<_>> =
+            subscripts.iter().map(|index| self.affine_expression(index, &mut operand)).collect();
         match affine {
             Some(subscripts) => ("affine", format!("{name}[{}]", list(subscripts)), ty),
             None => {
-                let subscripts: Vec<_> = subscripts.iter().map(|index| self.address(index)).collect();
+                let subscripts: Vec<_> =
+                    subscripts.iter().map(|index| self.address(index)).collect();
                 ("memref", format!("{name}[{}]", list(subscripts)), ty)
             }
         }
@@ -115,15 +142,25 @@ impl Emitter<'_> {
         let place = in_memory.then(|| self.place(from));
         let read = |this: &mut Self| match &place {
             None => this.element(from),
-            Some((dialect, place, memref)) if lanes == 1 => op!(this, "{dialect}.load {place} : {memref}"),
-            Some((_, place, memref)) => op!(this, "vector.load {place} {{alignment = {}}} : {memref}, {ty}", lanes * element.bytes()),
+            Some((dialect, place, memref)) if lanes == 1 => {
+                op!(this, "{dialect}.load {place} : {memref}")
+            }
+            Some((_, place, memref)) => op!(
+                this,
+                "vector.load {place} {{alignment = {}}} : {memref}, {ty}",
+                lanes * element.bytes()
+            ),
         };
         let loaded = if mask == Value::TRUE {
             read(self)
         } else {
-            let (mask, mut zero, result) = (self.value(mask), self.constant(Scalar::zero(element)), self.fresh());
+            let (mask, mut zero, result) =
+                (self.value(mask), self.constant(Scalar::zero(element)), self.fresh());
             if lanes > 1 {
-                zero = self.literal(format!("dense<{}> : {ty}", if element.is_float() { "0.0" } else { "0" }));
+                zero = self.literal(format!(
+                    "dense<{}> : {ty}",
+                    if element.is_float() { "0.0" } else { "0" }
+                ));
             }
             self.line(&format!("{result} = scf.if {mask} -> ({ty}) {{"));
             self.region(|this| {
@@ -136,7 +173,11 @@ impl Emitter<'_> {
             result
         };
         for (lane, &var) in vars.iter().enumerate() {
-            let value = if lanes > 1 { op!(self, "vector.extract {loaded}[{lane}] : {scalar} from {ty}") } else { loaded };
+            let value = if lanes > 1 {
+                op!(self, "vector.extract {loaded}[{lane}] : {scalar} from {ty}")
+            } else {
+                loaded
+            };
             self.vars.insert(var, Held::Machine(value));
         }
     }
@@ -154,7 +195,11 @@ impl Emitter<'_> {
         }
         let ty = format!("vector<{lanes}x{}>", self.type_name(element));
         let vector = op!(self, "vector.from_elements {} : {ty}", list(values));
-        emit!(self, "vector.store {vector}, {place} {{alignment = {}}} : {memref}, {ty}", lanes * element.bytes());
+        emit!(
+            self,
+            "vector.store {vector}, {place} {{alignment = {}}} : {memref}, {ty}",
+            lanes * element.bytes()
+        );
     }
 
     /// Written in the LLVM dialect, since `memref`'s atomics order all memory around them.
@@ -174,7 +219,10 @@ impl Emitter<'_> {
         let result = match operation {
             AtomicOp::SetIfZero => {
                 let zero = self.constant(Scalar::zero(old.ty));
-                let pair = op!(self, "llvm.cmpxchg {address}, {zero}, {value}{scope} monotonic monotonic : {pointer}, {ty}");
+                let pair = op!(
+                    self,
+                    "llvm.cmpxchg {address}, {zero}, {value}{scope} monotonic monotonic : {pointer}, {ty}"
+                );
                 op!(self, "llvm.extractvalue {pair}[0] : !llvm.struct<({ty}, i1)>")
             }
             AtomicOp::Apply(op) => {
@@ -185,7 +233,10 @@ impl Emitter<'_> {
                     _ => "",
                 };
                 let name = format!("{prefix}{op:?}").to_lowercase();
-                op!(self, "llvm.atomicrmw {name} {address}, {value}{scope} monotonic : {pointer}, {ty}")
+                op!(
+                    self,
+                    "llvm.atomicrmw {name} {address}, {value}{scope} monotonic : {pointer}, {ty}"
+                )
             }
         };
         self.vars.insert(old, Held::Machine(result));

@@ -10,6 +10,7 @@ mod host;
 mod integers;
 mod memory;
 
+use std::collections::BTreeSet;
 use std::fmt::{self, Display, Write};
 
 use nestrel_dsl::ir::*;
@@ -99,7 +100,7 @@ struct Emitter<'a> {
     memrefs: FxHashMap<ArrayId, Memref>,
     computed: Scoped<Computed, Ssa>,
     /// The declarations of the functions that are called.
-    imports: FxHashSet<String>,
+    imports: BTreeSet<String>,
 }
 
 impl<'a> Emitter<'a> {
@@ -127,7 +128,7 @@ impl<'a> Emitter<'a> {
             registers: FxHashMap::default(),
             memrefs: FxHashMap::default(),
             computed: Scoped::default(),
-            imports: FxHashSet::default(),
+            imports: BTreeSet::new(),
         }
     }
 
@@ -191,7 +192,10 @@ impl<'a> Emitter<'a> {
             Type::Bool => scalar.to_string(),
             Type::F32 | Type::F64 if scalar.as_float().is_finite() => {
                 let digits = format!("{:e}", scalar.as_float());
-                format!("{} : {ty}", if digits.contains('.') { digits } else { digits.replace('e', ".0e") })
+                format!(
+                    "{} : {ty}",
+                    if digits.contains('.') { digits } else { digits.replace('e', ".0e") }
+                )
             }
             _ if scalar.ty.is_float() => format!("{:#x} : {ty}", scalar.bits),
             _ => format!("{} : {ty}", scalar.as_int()),
@@ -204,7 +208,9 @@ impl<'a> Emitter<'a> {
             Value::Const(scalar) => self.constant(scalar),
             Value::Var(var) => match self.vars[&var] {
                 Held::Machine(name) => name,
-                Held::Exact(name, width) => self.resize(name, width, Width::Bits(var.ty.bits()), true),
+                Held::Exact(name, width) => {
+                    self.resize(name, width, Width::Bits(var.ty.bits()), true)
+                }
             },
         }
     }
@@ -216,7 +222,9 @@ impl<'a> Emitter<'a> {
         for id in sites {
             let Site { file, line, column, .. } = &self.program[SiteId(id)];
             // The name goes on into PTX, which takes only printable ASCII and has its own escapes.
-            let plain = |c: char| if c.is_ascii_graphic() && !matches!(c, '"' | '\\') || c == ' ' { c } else { '_' };
+            let plain = |c: char| {
+                if c.is_ascii_graphic() && !matches!(c, '"' | '\\') || c == ' ' { c } else { '_' }
+            };
             let file: String = file.chars().map(plain).collect();
             let _ = writeln!(self.text, "#at{id} = loc(\"{file}\":{line}:{column})");
         }

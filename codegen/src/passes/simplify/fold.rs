@@ -34,16 +34,22 @@ impl Simplifier<'_> {
     /// The result, where it is an operand that exists already.
     fn identity(&self, ty: Type, op: Op, operands: &[Value]) -> Option<Value> {
         let zero = Value::from(Scalar::zero(ty));
-        let masked_by = |value: Value, mask| value.as_var().and_then(|var| self.masks.get(&var)) == Some(&mask);
+        let masked_by =
+            |value: Value, mask| value.as_var().and_then(|var| self.masks.get(&var)) == Some(&mask);
         Some(match (op, operands) {
             (Op::Cast | Op::Bitcast, &[a]) if a.ty() == ty => a,
-            (Op::Cast, &[a]) if ty.is_half() => {
-                *self.made_by(Op::Cast, a)?.first().filter(|inner| inner.ty() == ty && a.ty().is_float())?
-            }
+            (Op::Cast, &[a]) if ty.is_half() => *self
+                .made_by(Op::Cast, a)?
+                .first()
+                .filter(|inner| inner.ty() == ty && a.ty().is_float())?,
             (Op::Not, &[a]) => self.made_by(Op::Not, a)?[0],
             (Op::And, &[Value::TRUE, a]) | (Op::Or | Op::Xor, &[Value::FALSE, a]) => a,
             (Op::And, &[a @ Value::FALSE, _]) | (Op::Or, &[a @ Value::TRUE, _]) => a,
-            (Op::And | Op::Or, &[a, b]) if a == b || self.made_by(op, b).is_some_and(|parts| parts.contains(&a)) => b,
+            (Op::And | Op::Or, &[a, b])
+                if a == b || self.made_by(op, b).is_some_and(|parts| parts.contains(&a)) =>
+            {
+                b
+            }
             (Op::Add | Op::Or | Op::Xor, &[a, b]) if a == zero && !ty.is_float() => b,
             (Op::Select, &[Value::TRUE, a, _] | &[Value::FALSE, _, a]) => a,
             (Op::Select, &[_, a, b]) if a == b => a,
@@ -53,13 +59,20 @@ impl Simplifier<'_> {
     }
 
     /// A simpler way to compute the same.
-    fn rewrite(&mut self, op: Op, operands: &[Value], at: SiteId, out: &mut Block) -> Option<Rvalue> {
+    fn rewrite(
+        &mut self,
+        op: Op,
+        operands: &[Value],
+        at: SiteId,
+        out: &mut Block,
+    ) -> Option<Rvalue> {
         let select = |operands: [Value; 3]| Some(Rvalue::Op(Op::Select, operands.to_vec()));
         let (Op::Select, &[condition, a, b]) = (op, operands) else { return None };
         if let Some(&[negated]) = self.made_by(Op::Not, condition) {
             return select([negated, b, a]);
         }
-        let same_test = |value| self.made_by(Op::Select, value).filter(|inner| inner[0] == condition);
+        let same_test =
+            |value| self.made_by(Op::Select, value).filter(|inner| inner[0] == condition);
         if let Some(inner) = same_test(a) {
             return select([condition, inner[1], b]);
         }

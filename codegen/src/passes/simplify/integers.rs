@@ -29,7 +29,8 @@ impl Simplifier<'_> {
         index.map_atoms(&mut |atom| match atom {
             Atom::Var(var) => Some(value(*var)).filter(|new| new.as_var() != Some(*var)),
             Atom::Div(pair) | Atom::Min(pair) | Atom::Max(pair) => {
-                let rebuilt = atom.with_operands(&self.reduce(&pair[0], value), &self.reduce(&pair[1], value));
+                let rebuilt = atom
+                    .with_operands(&self.reduce(&pair[0], value), &self.reduce(&pair[1], value));
                 Some(rebuilt.map_atoms(&mut |atom| self.decide(atom)))
             }
         })
@@ -43,7 +44,8 @@ impl Simplifier<'_> {
             let vanishes = || b.as_constant().is_none() && self.facts.proves_below(a, b);
             return constant.or_else(|| vanishes().then_some(0)).map(Index::from);
         }
-        let ordered = [(a, b), (b, a)].into_iter().find(|&(low, high)| self.facts.proves(&(high - low)));
+        let ordered =
+            [(a, b), (b, a)].into_iter().find(|&(low, high)| self.facts.proves(&(high - low)));
         ordered.map(|(low, high)| if matches!(atom, Atom::Min(_)) { low } else { high }.clone())
     }
 
@@ -62,7 +64,9 @@ impl Simplifier<'_> {
                 Folded::Rvalue(Rvalue::NonNegative(lowest_terms))
             }
             Rvalue::IsZero(index) if self.facts.proves_below(&index, &Index::ONE) => truth(true),
-            Rvalue::IsZero(index) if self.facts.refutes(std::slice::from_ref(&index)) => truth(false),
+            Rvalue::IsZero(index) if self.facts.refutes(std::slice::from_ref(&index)) => {
+                truth(false)
+            }
             other => Folded::Rvalue(other),
         }
     }
@@ -99,7 +103,8 @@ impl Simplifier<'_> {
         let range = self.facts.range(&index);
         let fits = range.fits(ty)
             || matches!(op, Op::Rem | Op::And | Op::Div | Op::Shr | Op::Min | Op::Max)
-            || range.is_bounded() && self.facts.proves_below(&(&index - min), &(max - min + 1).into());
+            || range.is_bounded()
+                && self.facts.proves_below(&(&index - min), &(max - min + 1).into());
         (fits && index.size() <= MAX_INLINED_INDEX).then(|| Rvalue::Index(self.index(&index)))
     }
 

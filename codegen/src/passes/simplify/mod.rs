@@ -70,7 +70,8 @@ impl Simplifier<'_> {
     }
 
     fn value(&self, value: Value) -> Value {
-        let value = value.as_var().and_then(|var| self.replaced.get(&var)).map_or(value, |&new| new);
+        let value =
+            value.as_var().and_then(|var| self.replaced.get(&var)).map_or(value, |&new| new);
         let truth = value.as_var().and_then(|var| self.facts.truth(var));
         truth.map_or(value, |truth| Scalar::bool(truth).into())
     }
@@ -132,7 +133,14 @@ impl Simplifier<'_> {
     }
 
     /// The operand that holds `value`: an old one if possible, else `name` or a new variable.
-    fn compute(&mut self, ty: Type, value: Rvalue, name: Option<Var>, at: SiteId, out: &mut Block) -> Value {
+    fn compute(
+        &mut self,
+        ty: Type,
+        value: Rvalue,
+        name: Option<Var>,
+        at: SiteId,
+        out: &mut Block,
+    ) -> Value {
         let floats = self.program[at].floats;
         let key = |value: &Rvalue| {
             let rounds = matches!(value, Rvalue::Op(..)) && ty.is_float();

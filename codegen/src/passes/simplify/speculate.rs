@@ -41,7 +41,8 @@ impl Simplifier<'_> {
             match &mut stmt.kind {
                 StmtKind::Alloc(array) => local.push(*array),
                 StmtKind::Load { from, mask, .. } if !is_register(&self.program[from.array]) => {
-                    *mask = self.op(Type::Bool, Op::And, &[self.value(*mask), condition], stmt.at, out);
+                    *mask =
+                        self.op(Type::Bool, Op::And, &[self.value(*mask), condition], stmt.at, out);
                 }
                 StmtKind::Store { to, value } if !local.contains(&to.array) => {
                     let old = self.program.new_var(value.ty());

@@ -16,7 +16,9 @@ struct Traffic {
 
 impl Traffic {
     fn clashes_with(&self, earlier: &Self) -> bool {
-        !(self.reads.is_disjoint(&earlier.writes) && self.writes.is_disjoint(&earlier.writes) && self.writes.is_disjoint(&earlier.reads))
+        !(self.reads.is_disjoint(&earlier.writes)
+            && self.writes.is_disjoint(&earlier.writes)
+            && self.writes.is_disjoint(&earlier.reads))
     }
 
     fn add(&mut self, other: Self) {
@@ -39,7 +41,9 @@ impl Placer<'_> {
     fn traffic(&self, stmt: &Stmt) -> Traffic {
         let Effects { mut reads, mut writes, .. } = Effects::of_stmt(stmt, self.program);
         for arrays in [&mut reads, &mut writes] {
-            arrays.retain(|&array| self.program[array].space != Space::Private && Some(array) != self.fault_record);
+            arrays.retain(|&array| {
+                self.program[array].space != Space::Private && Some(array) != self.fault_record
+            });
         }
         Traffic { reads, writes }
     }
@@ -47,7 +51,8 @@ impl Placer<'_> {
     fn block(&self, block: &mut Block, pending: &mut Traffic) {
         for mut stmt in std::mem::take(block) {
             let traffic = self.traffic(&stmt);
-            let whole = is_threads(&stmt.kind) || !contains(std::slice::from_ref(&stmt), &is_threads);
+            let whole =
+                is_threads(&stmt.kind) || !contains(std::slice::from_ref(&stmt), &is_threads);
             let head = match &stmt.kind {
                 _ if whole => traffic.clone(),
                 StmtKind::Repeat(repeat) if traffic.reads.contains(&repeat.stop) => {
@@ -60,7 +65,8 @@ impl Placer<'_> {
                 *pending = Traffic::default();
             }
             pending.add(head.clone());
-            let (at, before, loops) = (stmt.at, pending.clone(), !matches!(stmt.kind, StmtKind::If { .. }));
+            let (at, before, loops) =
+                (stmt.at, pending.clone(), !matches!(stmt.kind, StmtKind::If { .. }));
             for inner in stmt.blocks_mut().filter(|_| !whole) {
                 let mut inside = before.clone();
                 if loops {

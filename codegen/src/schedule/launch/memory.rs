@@ -35,7 +35,14 @@ struct Scratch {
 
 /// Places every temporary of `body`. If the threads of a block run it `together`, whatever stands
 /// outside its `Threads` loops and writes memory that they share is left to one of them.
-pub fn place(body: &mut Block, axes: &Axes, together: bool, target: &Target, program: &mut Program, facts: &mut Facts) -> Result<Memory> {
+pub fn place(
+    body: &mut Block,
+    axes: &Axes,
+    together: bool,
+    target: &Target,
+    program: &mut Program,
+    facts: &mut Facts,
+) -> Result<Memory> {
     let effects = Effects::of(body, program);
     let (mut of_block, mut common) = (FxHashSet::default(), FxHashSet::default());
     if together {
@@ -62,35 +69,60 @@ pub fn place(body: &mut Block, axes: &Axes, together: bool, target: &Target, pro
         let refuse = |why: String| Error::new(ErrorKind::Compile, why).at(&program[at]);
         let Array { name, ty, space: asked, .. } = &program[id];
         let (element, rank) = (ty.bytes() as i128, program[id].rank());
-        let on_host = axes.iter().try_fold(length, |length, (var, count)| facts.greatest(&length, *var, count));
-        let on_host = on_host.filter(|length| !length.any_var(&|var| effects.defines.contains(&var)));
-        let on_host = on_host.or((most <= SCRATCH_BYTES).then(|| most.into())).map(|length| length.maximum(&Index::ZERO));
+        let on_host = axes
+            .iter()
+            .try_fold(length, |length, (var, count)| facts.greatest(&length, *var, count));
+        let on_host =
+            on_host.filter(|length| !length.any_var(&|var| effects.defines.contains(&var)));
+        let on_host = on_host
+            .or((most <= SCRATCH_BYTES).then(|| most.into()))
+            .map(|length| length.maximum(&Index::ZERO));
         let Some(length) = on_host else {
-            return Err(refuse(format!("the size of `{name}` depends on values computed in a parallel loop; give it a size that is known before the loop")));
+            return Err(refuse(format!(
+                "the size of `{name}` depends on values computed in a parallel loop; give it a size that is known before the loop"
+            )));
         };
         let bytes = most.saturating_mul(element);
-        let private_limit = if target.gpu().is_some() && *asked != Space::Private { GPU_PRIVATE_BYTES } else { PRIVATE_BYTES };
+        let private_limit = if target.gpu().is_some() && *asked != Space::Private {
+            GPU_PRIVATE_BYTES
+        } else {
+            PRIVATE_BYTES
+        };
         let space = match asked {
             Space::Shared | Space::Global => *asked,
-            _ if common.contains(&id) && facts.range(&memory.shared_bytes).max.saturating_add(bytes) <= shared_limit => Space::Shared,
+            _ if common.contains(&id)
+                && facts.range(&memory.shared_bytes).max.saturating_add(bytes) <= shared_limit =>
+            {
+                Space::Shared
+            }
             _ if common.contains(&id) => Space::Global,
-            _ if rank == 0 || bytes <= private_limit.min(PRIVATE_BYTES - private_bytes) => Space::Private,
-            Space::Private => return Err(refuse(format!("`#[private]` allows a thread {PRIVATE_BYTES} bytes in all, and `{name}` may need {bytes}"))),
+            _ if rank == 0 || bytes <= private_limit.min(PRIVATE_BYTES - private_bytes) => {
+                Space::Private
+            }
+            Space::Private => {
+                return Err(refuse(format!(
+                    "`#[private]` allows a thread {PRIVATE_BYTES} bytes in all, and `{name}` may need {bytes}"
+                )));
+            }
             _ => Space::Global,
         };
-        let padded = length.ceil_div(&(VECTOR_BYTES as i128 / element).into()) * (VECTOR_BYTES as i128 / element);
+        let padded = length.ceil_div(&(VECTOR_BYTES as i128 / element).into())
+            * (VECTOR_BYTES as i128 / element);
         match space {
             Space::Shared => {
                 memory.shared.push((id, memory.shared_bytes.clone()));
                 let needed = facts.range(&(&memory.shared_bytes + &length * element)).min;
                 if needed > shared_limit {
-                    return Err(refuse(format!("with `{name}` a block needs {needed} bytes of shared memory, and {target} allows {shared_limit}")));
+                    return Err(refuse(format!(
+                        "with `{name}` a block needs {needed} bytes of shared memory, and {target} allows {shared_limit}"
+                    )));
                 }
                 memory.shared_bytes = &memory.shared_bytes + padded * element;
             }
             Space::Global => {
                 let per_thread = together && !common.contains(&id);
-                memory.scratch_bytes = &memory.scratch_bytes + &padded * element * if per_thread { 256 } else { 1 };
+                memory.scratch_bytes =
+                    &memory.scratch_bytes + &padded * element * if per_thread { 256 } else { 1 };
                 memory.scratch.push(Scratch { array: id, length: padded, per_thread });
             }
             _ => private_bytes += if rank > 0 { bytes } else { 0 },
@@ -124,11 +156,12 @@ fn elect_leader(block: &mut Block, common: &mut FxHashSet<ArrayId>, program: &mu
         if is_threads(&stmt.kind) {
             common.extend(writes);
         } else if contains(whole, &is_threads) {
-            stmt.blocks_mut().for_each(|inner| drop(elect_leader(inner, common, program)));
+            stmt.blocks_mut().for_each(|inner| _ = elect_leader(inner, common, program));
         } else if writes.iter().any(|array| common.contains(array)) {
             common.extend(writes);
             let alone = whole.to_vec();
-            stmt.kind = for_loop(program.new_var(Type::U64), "leader", Index::ONE, Mapping::Threads, alone);
+            stmt.kind =
+                for_loop(program.new_var(Type::U64), "leader", Index::ONE, Mapping::Threads, alone);
         }
     }
     common.len() > known
@@ -148,18 +181,34 @@ impl Memory {
 
     /// Makes the host allocate the scratch arrays, and `body` use the slice of its `worker`. Where
     /// slices are `interleaved`, neighbouring workers touch neighbouring elements.
-    pub fn allocate_scratch(&mut self, body: &mut Block, worker: &Index, workers: &Index, interleaved: bool, (thread, threads): (Var, u32), host: &mut Writer<'_>) {
+    pub fn allocate_scratch(
+        &mut self,
+        body: &mut Block,
+        worker: &Index,
+        workers: &Index,
+        interleaved: bool,
+        (thread, threads): (Var, u32),
+        host: &mut Writer<'_>,
+    ) {
         for Scratch { array, length, per_thread } in self.scratch.drain(..) {
             let (worker, workers) = match per_thread {
-                true => (worker * i128::from(threads) + Index::from(thread), workers * i128::from(threads)),
+                true => (
+                    worker * i128::from(threads) + Index::from(thread),
+                    workers * i128::from(threads),
+                ),
                 false => (worker.clone(), workers.clone()),
             };
             let Array { name, ty, .. } = host.program[array].clone();
-            let whole = host.alloc(Array::temporary(name, ty, vec![&length * &workers], Space::Global));
+            let whole =
+                host.alloc(Array::temporary(name, ty, vec![&length * &workers], Space::Global));
             walk_mut(body, &mut |stmt| {
                 if let Some(access) = access_of_mut(stmt).filter(|access| access.array == array) {
                     let own = offset(access, host.program);
-                    let at = if interleaved || per_thread { own * &workers + &worker } else { &worker * &length + own };
+                    let at = if interleaved || per_thread {
+                        own * &workers + &worker
+                    } else {
+                        &worker * &length + own
+                    };
                     *access = element_at(whole, at, host.program);
                 }
             });

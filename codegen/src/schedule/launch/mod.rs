@@ -31,11 +31,16 @@ const BLOCKS_WITH_SCRATCH: i128 = 4;
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
     let is_check = |kind: &StmtKind| matches!(kind, StmtKind::Check(_));
-    if contains(&program.body, &|kind| is_kernel(kind) && matches!(kind, StmtKind::For(each) if contains(&each.body, &is_check))) {
+    if contains(&program.body, &|kind| {
+        is_kernel(kind) && matches!(kind, StmtKind::For(each) if contains(&each.body, &is_check))
+    }) {
         let shape = vec![(FAULT_RECORD_LEN as i128).into()];
-        context.fault_record = Some(program.new_array(Array::temporary("faults", Type::U64, shape, Space::Global)));
+        context.fault_record =
+            Some(program.new_array(Array::temporary("faults", Type::U64, shape, Space::Global)));
     }
-    with_body(program, |program, body| Launcher { program, context, launches: 0 }.host(body, &mut facts))
+    with_body(program, |program, body| {
+        Launcher { program, context, launches: 0 }.host(body, &mut facts)
+    })
 }
 
 struct Launcher<'a> {
@@ -49,7 +54,9 @@ type Axes = Vec<(Var, Index)>;
 
 /// Takes apart the band of loops that have the mapping of the first.
 fn unnest(mut stmt: Stmt) -> (Axes, Block) {
-    let depth = band(&stmt, |each, outer| outer.first().is_none_or(|first| first.mapping == each.mapping)).len();
+    let depth =
+        band(&stmt, |each, outer| outer.first().is_none_or(|first| first.mapping == each.mapping))
+            .len();
     let mut axes = Axes::new();
     while let StmtKind::For(mut each) = stmt.kind {
         axes.push((each.var, each.count));
@@ -63,13 +70,22 @@ fn unnest(mut stmt: Stmt) -> (Axes, Block) {
 
 /// The number of points, which is zero if any axis is empty.
 fn points<'a>(counts: impl Iterator<Item = &'a Index>, facts: &Facts) -> Index {
-    let at_least_zero = |count: &Index| if facts.proves(count) { count.clone() } else { count.maximum(&Index::ZERO) };
+    let at_least_zero = |count: &Index| {
+        if facts.proves(count) { count.clone() } else { count.maximum(&Index::ZERO) }
+    };
     let points = counts.fold(Index::ONE, |points, count| points * at_least_zero(count));
     if facts.range(&points).max > MAX_COUNT { points.minimum(&MAX_COUNT.into()) } else { points }
 }
 
 /// Defines the counters of the point at position `number`, of `total`, and appends `body`.
-fn write_point(axes: &Axes, number: Index, total: &Index, body: Block, facts: &Facts, out: &mut Writer<'_>) {
+fn write_point(
+    axes: &Axes,
+    number: Index,
+    total: &Index,
+    body: Block,
+    facts: &Facts,
+    out: &mut Writer<'_>,
+) {
     let ty = if facts.range(total).max <= i32::MAX.into() { Type::U32 } else { Type::U64 };
     let mut rest = out.index(ty, number);
     for (position, (var, count)) in axes.iter().enumerate().rev() {
@@ -81,7 +97,11 @@ fn write_point(axes: &Axes, number: Index, total: &Index, body: Block, facts: &F
         }
         // The bound is never reached; it tells the emitter how wide the counter is.
         let most = Index::from(facts.counter_range(count).max);
-        let digit = if position == 0 && axes.len() > 1 && count.as_constant().is_none() && axes[1..].iter().any(|(_, count)| count.as_constant().is_none()) {
+        let digit = if position == 0
+            && axes.len() > 1
+            && count.as_constant().is_none()
+            && axes[1..].iter().any(|(_, count)| count.as_constant().is_none())
+        {
             Index::from(digit).minimum(&most)
         } else {
             digit.into()
@@ -92,14 +112,26 @@ fn write_point(axes: &Axes, number: Index, total: &Index, body: Block, facts: &F
 }
 
 /// Gives `worker`, one of `workers`, every `workers`-th point of the band.
-fn write_share(axes: &Axes, total: &Index, worker: Index, workers: &Index, once: bool, body: Block, facts: &Facts, out: &mut Writer<'_>) {
+fn write_share(
+    axes: &Axes,
+    total: &Index,
+    worker: Index,
+    workers: &Index,
+    once: bool,
+    body: Block,
+    facts: &Facts,
+    out: &mut Writer<'_>,
+) {
     if once {
-        let exists = if total == workers { Value::TRUE } else { out.non_negative(total - 1 - &worker) };
+        let exists =
+            if total == workers { Value::TRUE } else { out.non_negative(total - 1 - &worker) };
         let point = out.nested(|out| write_point(axes, worker, total, body, facts, out));
         return out.guard(exists, point);
     }
     let turns = total.exact_div(workers).unwrap_or_else(|| (total - &worker).ceil_div(workers));
-    out.repeat("turn", turns, Mapping::Serial, |out, turn| write_point(axes, turn * workers + worker, total, body, facts, out));
+    out.repeat("turn", turns, Mapping::Serial, |out, turn| {
+        write_point(axes, turn * workers + worker, total, body, facts, out)
+    });
 }
 
 impl Launcher<'_> {
@@ -110,7 +142,9 @@ impl Launcher<'_> {
                 self.launch(stmt, facts, block)?;
                 continue;
             }
-            for_each_nested(&mut stmt, facts, |inner, facts| outcome = outcome.clone().and_then(|()| self.host(inner, facts)));
+            for_each_nested(&mut stmt, facts, |inner, facts| {
+                outcome = outcome.clone().and_then(|()| self.host(inner, facts))
+            });
             facts.pass(&stmt);
             block.push(stmt);
         }
@@ -131,14 +165,18 @@ impl Launcher<'_> {
         inspect(body, facts, &mut |stmt, facts| {
             let loops = band(stmt, |each, _| each.mapping == Mapping::Threads);
             if !loops.is_empty() {
-                widest = widest.max(facts.estimate(&points(loops.iter().map(|each| &each.count), facts)));
+                widest = widest
+                    .max(facts.estimate(&points(loops.iter().map(|each| &each.count), facts)));
             }
         });
         (widest as u32).clamp(1, MAX_THREADS).next_multiple_of(if widest > 1.0 { WARP } else { 1 })
     }
 
     fn launch(&mut self, kernel: Stmt, facts: &mut Facts, host: &mut Block) -> Result<()> {
-        let (at, together) = (kernel.at, matches!(&kernel.kind, StmtKind::For(each) if each.mapping == Mapping::Blocks));
+        let (at, together) = (
+            kernel.at,
+            matches!(&kernel.kind, StmtKind::For(each) if each.mapping == Mapping::Blocks),
+        );
         let (axes, mut body) = unnest(kernel);
         let total = points(axes.iter().map(|(_, count)| count), facts);
         let mark = facts.mark();
@@ -155,7 +193,14 @@ impl Launcher<'_> {
             facts.leave(inside);
         }
         let per_block = Index::from(if together { 1 } else { i128::from(threads) });
-        let mut memory = memory::place(&mut body, &axes, together && threads > 1, &self.context.target, self.program, facts)?;
+        let mut memory = memory::place(
+            &mut body,
+            &axes,
+            together && threads > 1,
+            &self.context.target,
+            self.program,
+            facts,
+        )?;
         facts.leave(mark);
 
         let mut host = Writer::new(self.program, host, at);
@@ -171,7 +216,10 @@ impl Launcher<'_> {
             Processor::Cpu { cores } => (*cores, MAX_COUNT),
         };
         let limit = match memory.most_workers() {
-            Some(most) => most.floor_div(&per_block).maximum(&Index::ONE).minimum(&(i128::from(units) * BLOCKS_WITH_SCRATCH).into()),
+            Some(most) => most
+                .floor_div(&per_block)
+                .maximum(&Index::ONE)
+                .minimum(&(i128::from(units) * BLOCKS_WITH_SCRATCH).into()),
             None => limit.into(),
         };
         let once = facts.proves(&(&limit - &wanted));
@@ -179,12 +227,32 @@ impl Launcher<'_> {
         let workers = &blocks * &per_block;
 
         let [block_var, thread_var] = [(); 2].map(|()| host.program.new_var(Type::U64));
-        let worker = if together { block_var.into() } else { Index::from(block_var) * per_block + Index::from(thread_var) };
+        let worker = if together {
+            block_var.into()
+        } else {
+            Index::from(block_var) * per_block + Index::from(thread_var)
+        };
         let interleaved = !together && threads > 1;
-        memory.allocate_scratch(&mut body, &worker, &workers, interleaved, (thread_var, threads), &mut host);
+        memory.allocate_scratch(
+            &mut body,
+            &worker,
+            &workers,
+            interleaved,
+            (thread_var, threads),
+            &mut host,
+        );
         let once_each = together && once;
         let mut body = host.nested(|out| {
-            write_share(&axes, &total, worker, if once_each { &total } else { &workers }, once, body, facts, out);
+            write_share(
+                &axes,
+                &total,
+                worker,
+                if once_each { &total } else { &workers },
+                once,
+                body,
+                facts,
+                out,
+            );
         });
         if threads > 1 && together {
             barriers::insert(&mut body, self.context.fault_record, host.program);
@@ -193,15 +261,34 @@ impl Launcher<'_> {
         let name = format!("{}_{}", identifier(&host.program[at].kernel), self.launches).into();
         self.launches += 1;
         let work_per_block = work as u64;
-        let launch = Launch { name, blocks, threads, block_var, thread_var, args: Vec::new(), shared, shared_bytes, work_per_block, body };
+        let launch = Launch {
+            name,
+            blocks,
+            threads,
+            block_var,
+            thread_var,
+            args: Vec::new(),
+            shared,
+            shared_bytes,
+            work_per_block,
+            body,
+        };
         let mut launch = StmtKind::Launch(launch).at(at);
-        for_each_nested(&mut launch, facts, |body, facts| share_among_threads(body, thread_var, threads, host.program, facts));
+        for_each_nested(&mut launch, facts, |body, facts| {
+            share_among_threads(body, thread_var, threads, host.program, facts)
+        });
         host.block.push(launch);
         Ok(())
     }
 }
 
-fn share_among_threads(body: &mut Block, thread: Var, threads: u32, program: &mut Program, facts: &mut Facts) {
+fn share_among_threads(
+    body: &mut Block,
+    thread: Var,
+    threads: u32,
+    program: &mut Program,
+    facts: &mut Facts,
+) {
     let threads = Index::from(i128::from(threads));
     rewrite_downwards(body, facts, &mut |stmt, facts, out| {
         if !is_threads(&stmt.kind) {
@@ -217,6 +304,7 @@ fn share_among_threads(body: &mut Block, thread: Var, threads: u32, program: &mu
 
 /// A name that MLIR, PTX and the linker all take as it is.
 pub fn identifier(name: &str) -> String {
-    let kept: String = name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_').take(48).collect();
+    let kept: String =
+        name.chars().filter(|c| c.is_ascii_alphanumeric() || *c == '_').take(48).collect();
     if kept.starts_with(|c: char| c.is_ascii_alphabetic()) { kept } else { format!("kernel{kept}") }
 }

@@ -15,7 +15,10 @@ const LONG: i128 = 1 << 40;
 pub fn insert(body: &mut Block, record: ArrayId, program: &mut Program, facts: &mut Facts) {
     rewrite_upwards(body, facts, &mut |stmt, facts, out| {
         let mut out = Writer::new(program, out, stmt.at);
-        let from_data = |count: &Index| count.any_var(&|var| facts.range_of(var).max > MAX_COUNT) && !facts.proves(&(-count + LONG));
+        let from_data = |count: &Index| {
+            count.any_var(&|var| facts.range_of(var).max > MAX_COUNT)
+                && !facts.proves(&(-count + LONG))
+        };
         let mut repeat = match stmt.kind {
             StmtKind::Repeat(repeat) if !facts.proves(&(-&repeat.limit + LONG)) => repeat,
             StmtKind::For(each)
@@ -34,8 +37,16 @@ pub fn insert(body: &mut Block, record: ArrayId, program: &mut Program, facts: &
             let phase = Index::from(repeat.var).floor_mod(&INTERVAL.into());
             let due = out.non_negative(phase - (INTERVAL - 1));
             let look = out.nested(|out| {
-                let (old, to) = (out.program.new_var(Type::U64), Access { array: record, index: vec![Index::ZERO] });
-                out.push(StmtKind::Atomic { old, op: AtomicOp::Apply(Op::Or), to, value: Scalar::zero(Type::U64).into() });
+                let (old, to) = (
+                    out.program.new_var(Type::U64),
+                    Access { array: record, index: vec![Index::ZERO] },
+                );
+                out.push(StmtKind::Atomic {
+                    old,
+                    op: AtomicOp::Apply(Op::Or),
+                    to,
+                    value: Scalar::zero(Type::U64).into(),
+                });
                 let faulted = out.non_negative(Index::from(old) - 1);
                 let stop = out.nested(|out| out.store(Access::scalar(repeat.stop), Value::TRUE));
                 out.guard(faulted, stop);

@@ -26,7 +26,12 @@ pub struct Body {
     pub accumulators: usize,
 }
 
-pub fn variants(original: &[Stmt], worker: Worker, program: &mut Program, facts: &mut Facts) -> Vec<Body> {
+pub fn variants(
+    original: &[Stmt],
+    worker: Worker,
+    program: &mut Program,
+    facts: &mut Facts,
+) -> Vec<Body> {
     let mut tidy = |code: &mut Block, program: &mut Program| {
         simplify::block(code, program, facts);
         dead_code::block(code, program);
@@ -46,7 +51,9 @@ pub fn variants(original: &[Stmt], worker: Worker, program: &mut Program, facts:
     let mut bodies = vec![Body { code, accumulators }];
     for factor in [2, 4, 8].into_iter().filter(|_| worker != Worker::Core) {
         let mut code = bodies[0].code.clone();
-        if size(&code) * factor <= MAX_PARTIAL_SIZE && unroll_innermost(&mut code, factor as i128, program) {
+        if size(&code) * factor <= MAX_PARTIAL_SIZE
+            && unroll_innermost(&mut code, factor as i128, program)
+        {
             tidy(&mut code, program);
             bodies.push(Body { code, accumulators });
         }
@@ -59,15 +66,26 @@ fn is_window(each: &Loop, program: &Program) -> bool {
     let carried = Effects::of(&each.body, program).writes;
     each.body.iter().any(|stmt| {
         let effects = Effects::of_stmt(stmt, program);
-        matches!(stmt.kind, StmtKind::For(_)) && !effects.is_ordered() && !carried.iter().any(|&array| effects.touches(array))
+        matches!(stmt.kind, StmtKind::For(_))
+            && !effects.is_ordered()
+            && !carried.iter().any(|&array| effects.touches(array))
     })
 }
 
 /// Unrolls the loops that are `wanted`, innermost first, and gives the most copies made of anything.
-fn unroll_fully(block: &mut Block, budget: i128, wanted: &impl Fn(&Loop, &Program) -> bool, program: &mut Program) -> i128 {
+fn unroll_fully(
+    block: &mut Block,
+    budget: i128,
+    wanted: &impl Fn(&Loop, &Program) -> bool,
+    program: &mut Program,
+) -> i128 {
     let mut most = 1;
     for mut stmt in std::mem::take(block) {
-        let inner = stmt.blocks_mut().map(|inner| unroll_fully(inner, budget, wanted, program)).max().unwrap_or(1);
+        let inner = stmt
+            .blocks_mut()
+            .map(|inner| unroll_fully(inner, budget, wanted, program))
+            .max()
+            .unwrap_or(1);
         most = most.max(inner);
         if let StmtKind::For(each) = &stmt.kind
             && let Some(count) = each.count.as_constant().filter(|&count| count <= budget / inner)
@@ -90,7 +108,10 @@ fn unroll_innermost(block: &mut Block, factor: i128, program: &mut Program) -> b
         match &stmt.kind {
             StmtKind::For(each)
                 if !contains(&each.body, &is_loop)
-                    && each.count.as_constant().is_none_or(|count| count % factor == 0 || count > 8 * factor) =>
+                    && each
+                        .count
+                        .as_constant()
+                        .is_none_or(|count| count % factor == 0 || count > 8 * factor) =>
             {
                 unroll::by(each, factor, &mut Writer::new(program, block, stmt.at));
                 any = true;
@@ -108,7 +129,10 @@ fn accumulators(code: &[Stmt], program: &Program) -> usize {
     let mut words = 0;
     walk(code, &mut |stmt| {
         if let StmtKind::Alloc(array) = stmt.kind {
-            let elements = program[array].element_count().as_constant().map_or(1 << 16, |count| count.clamp(0, 1 << 16));
+            let elements = program[array]
+                .element_count()
+                .as_constant()
+                .map_or(1 << 16, |count| count.clamp(0, 1 << 16));
             words += elements as usize * program[array].ty.bytes().div_ceil(4);
         }
     });

@@ -60,15 +60,26 @@ struct Load {
     accesses: Vec<(Vec<(i64, f64)>, f64)>,
 }
 
-pub fn best(band: &Band, bodies: &[Body], worker: Worker, target: &Target, program: &Program, facts: &mut Facts) -> Plan {
+pub fn best(
+    band: &Band,
+    bodies: &[Body],
+    worker: Worker,
+    target: &Target,
+    program: &Program,
+    facts: &mut Facts,
+) -> Plan {
     let model = Model {
         band,
         counts: band.axes.iter().map(|axis| facts.estimate(&axis.count).max(1.0)).collect(),
         worker,
-        multiprocessors: target.gpu().filter(|_| worker == Worker::Grid).map_or(1.0, |gpu| gpu.multiprocessors.into()),
+        multiprocessors: target
+            .gpu()
+            .filter(|_| worker == Worker::Grid)
+            .map_or(1.0, |gpu| gpu.multiprocessors.into()),
         clamps: band.repeats_last_point(program),
     };
-    let profiles: Vec<_> = bodies.iter().map(|body| Profile::of(band, &body.code, program, facts)).collect();
+    let profiles: Vec<_> =
+        bodies.iter().map(|body| Profile::of(band, &body.code, program, facts)).collect();
     let mut candidates = Vec::new();
     for (body, profile) in profiles.iter().enumerate() {
         for tile in model.tiles(profile, bodies[body].accumulators) {
@@ -78,7 +89,10 @@ pub fn best(band: &Band, bodies: &[Body], worker: Worker, target: &Target, progr
     }
     candidates.sort_by(|a, b| a.0.total_cmp(&b.0));
     let natural = (0..band.axes.len()).collect();
-    let mut best = (f64::INFINITY, Plan { body: 0, tile: vec![1; band.axes.len()], order: natural, width: None });
+    let mut best = (
+        f64::INFINITY,
+        Plan { body: 0, tile: vec![1; band.axes.len()], order: natural, width: None },
+    );
     for (at_least, body, tile, load) in candidates {
         if at_least >= best.0 {
             break;
@@ -103,11 +117,14 @@ impl Model<'_> {
     /// The tiles worth weighing: along one axis or two, and within the limits.
     fn tiles(&self, profile: &Profile, accumulators: usize) -> Vec<Vec<i128>> {
         let rank = self.counts.len();
-        let narrowest = profile.streams.iter().map(|stream| stream.element_bytes).min().unwrap_or(4);
-        let longest = if accumulators == 0 { VECTOR_BYTES as i128 / i128::from(narrowest) } else { 16 };
+        let narrowest =
+            profile.streams.iter().map(|stream| stream.element_bytes).min().unwrap_or(4);
+        let longest =
+            if accumulators == 0 { VECTOR_BYTES as i128 / i128::from(narrowest) } else { 16 };
         let sizes = |axis: usize| {
             let usable = move |&size: &i128| {
-                size as f64 <= self.counts[axis] && (self.divides(axis, size) || size.count_ones() == 1)
+                size as f64 <= self.counts[axis]
+                    && (self.divides(axis, size) || size.count_ones() == 1)
             };
             (2..=longest).filter(usable).map(move |size| (axis, size))
         };
@@ -127,7 +144,8 @@ impl Model<'_> {
                 Worker::Core => MAX_CPU_ACCUMULATORS * self.cpu_lanes(profile, tile) as usize,
                 _ => MAX_ACCUMULATORS,
             };
-            let fits = accumulators * points as usize <= room && profile.statements * points as usize <= MAX_STATEMENTS;
+            let fits = accumulators * points as usize <= room
+                && profile.statements * points as usize <= MAX_STATEMENTS;
             points == 1 || points <= MAX_POINTS && fits
         });
         tiles
@@ -136,21 +154,34 @@ impl Model<'_> {
     /// How many points of a tile the CPU can compute with one vector instruction.
     fn cpu_lanes(&self, profile: &Profile, tile: &[i128]) -> i128 {
         let axis = tile.len() - 1;
-        let contiguous = profile.streams.iter().all(|stream| matches!(stream.strides[axis], 0 | 1) && !stream.masked);
-        if contiguous && tile[axis] % CPU_LANES == 0 && self.divides(axis, tile[axis]) { CPU_LANES } else { 1 }
+        let contiguous = profile
+            .streams
+            .iter()
+            .all(|stream| matches!(stream.strides[axis], 0 | 1) && !stream.masked);
+        if contiguous && tile[axis] % CPU_LANES == 0 && self.divides(axis, tile[axis]) {
+            CPU_LANES
+        } else {
+            1
+        }
     }
 
     /// The orders worth weighing, the one in the source first.
     fn orders(&self, profile: &Profile) -> Vec<(Vec<usize>, Option<i128>)> {
         let rank = self.counts.len();
-        let ending = |last: &[usize]| (0..rank).filter(|axis| !last.contains(axis)).chain(last.iter().copied()).collect();
+        let ending = |last: &[usize]| {
+            (0..rank).filter(|axis| !last.contains(axis)).chain(last.iter().copied()).collect()
+        };
         let mut orders = vec![(ending(&[]), None)];
         let contiguous = |axis: &usize| {
-            *axis == rank - 1 || profile.streams.iter().any(|stream| stream.strides[*axis].abs() == 1)
+            *axis == rank - 1
+                || profile.streams.iter().any(|stream| stream.strides[*axis].abs() == 1)
         };
         for fastest in (0..rank).rev().filter(contiguous).filter(|_| self.worker != Worker::Core) {
             for second in (0..rank).rev().filter(|&axis| axis != fastest) {
-                orders.extend([None, Some(32), Some(16), Some(8), Some(4)].map(|width| (ending(&[second, fastest]), width)));
+                orders.extend(
+                    [None, Some(32), Some(16), Some(8), Some(4)]
+                        .map(|width| (ending(&[second, fastest]), width)),
+                );
             }
         }
         orders
@@ -162,17 +193,26 @@ impl Model<'_> {
             sizes.map(|(_, &size)| size as f64).product::<f64>()
         };
         let start_up = 10.0 + 6.0 * tile.len() as f64;
-        let mut instructions = start_up + profile.arithmetic.iter().map(|(&axes, count)| count * copies(axes)).sum::<f64>();
+        let mut instructions = start_up
+            + profile.arithmetic.iter().map(|(&axes, count)| count * copies(axes)).sum::<f64>();
         let mut loaded = 0.0f64;
         let mut accesses = Vec::new();
         for stream in &profile.streams {
             let (widths, elements) = self.accesses(stream, tile);
             let count: f64 = widths.iter().map(|&(_, count)| count).sum();
             instructions += stream.runs * (1.0 + count * if stream.masked { 3.0 } else { 1.0 });
-            loaded += if stream.writes { 0.0 } else { elements * (stream.element_bytes as f64 / 4.0).max(0.5) };
+            loaded += if stream.writes {
+                0.0
+            } else {
+                elements * (stream.element_bytes as f64 / 4.0).max(0.5)
+            };
             accesses.push((widths, elements));
         }
-        Load { instructions, registers: 24.0 + accumulators as f64 * copies(u32::MAX) + loaded.min(80.0), accesses }
+        Load {
+            instructions,
+            registers: 24.0 + accumulators as f64 * copies(u32::MAX) + loaded.min(80.0),
+            accesses,
+        }
     }
 
     /// The instructions of each width with which a tile makes a stream's accesses.
@@ -187,16 +227,28 @@ impl Model<'_> {
             } else if (size as f64) < self.counts[axis] {
                 multiple = gcd(multiple, i128::from(stride) * size);
             }
-            offsets = offsets.iter().flat_map(|offset| (0..size as i64).map(move |step| offset + step * stride)).collect();
+            offsets = offsets
+                .iter()
+                .flat_map(|offset| (0..size as i64).map(move |step| offset + step * stride))
+                .collect();
             offsets.sort_unstable();
             offsets.dedup();
         }
-        let widest = if self.worker == Worker::Core { 1 } else { gcd(multiple, (VECTOR_BYTES as i64 / stream.element_bytes).into()) as i64 };
+        let widest = if self.worker == Worker::Core {
+            1
+        } else {
+            gcd(multiple, (VECTOR_BYTES as i64 / stream.element_bytes).into()) as i64
+        };
         let mut widths = Vec::<(i64, f64)>::new();
         let mut rest = &offsets[..];
         while let Some(&first) = rest.first() {
-            let whole = |&width: &i64| first % width == 0 && rest.get(width as usize - 1) == Some(&(first + width - 1));
-            let width = std::iter::successors(Some(widest), |width| (*width > 1).then_some(width / 2)).find(whole).unwrap_or(1);
+            let whole = |&width: &i64| {
+                first % width == 0 && rest.get(width as usize - 1) == Some(&(first + width - 1))
+            };
+            let width =
+                std::iter::successors(Some(widest), |width| (*width > 1).then_some(width / 2))
+                    .find(whole)
+                    .unwrap_or(1);
             match widths.iter_mut().find(|(known, _)| *known == width) {
                 Some((_, count)) => *count += 1.0,
                 None => widths.push((width, 1.0)),
@@ -211,7 +263,12 @@ impl Model<'_> {
     }
 
     fn planned_time(&self, profile: &Profile, plan: &Plan, load: &Load) -> f64 {
-        let mut digits: Vec<_> = plan.order.iter().rev().map(|&axis| (axis, self.tiles_along(axis, &plan.tile) as i64, 1)).collect();
+        let mut digits: Vec<_> = plan
+            .order
+            .iter()
+            .rev()
+            .map(|&axis| (axis, self.tiles_along(axis, &plan.tile) as i64, 1))
+            .collect();
         let mut idle = 1.0;
         if let Some(width) = plan.width.map(|width| width as i64) {
             let (axis, tiles, _) = digits[0];
@@ -225,22 +282,37 @@ impl Model<'_> {
             let address = |mut thread: i64| {
                 let mut elements = 0;
                 for &(axis, count, scale) in &digits {
-                    elements += thread % count * scale * plan.tile[axis] as i64 * stream.strides[axis];
+                    elements +=
+                        thread % count * scale * plan.tile[axis] as i64 * stream.strides[axis];
                     thread /= count;
                 }
                 elements * stream.element_bytes
             };
             let addresses: Vec<_> = (0..NEIGHBOURS as i64).map(address).collect();
             let warps = (NEIGHBOURS / WARP as usize) as f64;
-            let per_warp = |unit| addresses.chunks(WARP as usize).map(|warp| distinct(warp, unit)).sum::<f64>() / warps;
+            let per_warp = |unit| {
+                addresses.chunks(WARP as usize).map(|warp| distinct(warp, unit)).sum::<f64>()
+                    / warps
+            };
             let touched = per_warp(LINE_BYTES);
-            let cycles = |&(width, count): &(i64, f64)| count * touched.max((width * stream.element_bytes) as f64 / 8.0);
+            let cycles = |&(width, count): &(i64, f64)| {
+                count * touched.max((width * stream.element_bytes) as f64 / 8.0)
+            };
             lines += stream.runs * widths.iter().map(cycles).sum::<f64>();
             let bytes = if stream.writes {
-                widths.iter().map(|(_, count)| count).sum::<f64>() * per_warp(SECTOR_BYTES) * SECTOR_BYTES as f64
+                widths.iter().map(|(_, count)| count).sum::<f64>()
+                    * per_warp(SECTOR_BYTES)
+                    * SECTOR_BYTES as f64
             } else if stream.array_bytes > CACHED_BYTES {
                 let each = elements * stream.element_bytes as f64;
-                let each = if stream.runs > 1.0 { each } else { each.max(SECTOR_BYTES as f64 * distinct(&addresses, SECTOR_BYTES) / distinct(&addresses, 1)) };
+                let each = if stream.runs > 1.0 {
+                    each
+                } else {
+                    each.max(
+                        SECTOR_BYTES as f64 * distinct(&addresses, SECTOR_BYTES)
+                            / distinct(&addresses, 1),
+                    )
+                };
                 each * distinct(&addresses, 1) / warps / overlap(stream, plan)
             } else {
                 0.0
@@ -251,20 +323,36 @@ impl Model<'_> {
     }
 
     /// Cycles for the whole band, given those that one warp keeps the cache and its feed busy.
-    fn time(&self, profile: &Profile, tile: &[i128], load: &Load, lines: f64, fed: f64, idle: f64) -> f64 {
-        let workers = idle * (0..tile.len()).map(|axis| self.tiles_along(axis, tile)).product::<f64>();
+    fn time(
+        &self,
+        profile: &Profile,
+        tile: &[i128],
+        load: &Load,
+        lines: f64,
+        fed: f64,
+        idle: f64,
+    ) -> f64 {
+        let workers =
+            idle * (0..tile.len()).map(|axis| self.tiles_along(axis, tile)).product::<f64>();
         let points = tile.iter().product::<i128>() as f64;
         let code_size = 1.0 + 0.01 * points.log2() + profile.statements as f64 * points / 200_000.0;
         if self.worker == Worker::Core {
             let lanes = self.cpu_lanes(profile, tile) as f64;
             let dependent = profile.arithmetic.values().sum::<f64>() * 2.0;
-            return workers.max(16.0) * (load.instructions / lanes / 2.0).max(dependent) * code_size;
+            return workers.max(16.0)
+                * (load.instructions / lanes / 2.0).max(dependent)
+                * code_size;
         }
         let warps = (workers / f64::from(WARP) / self.multiprocessors).ceil();
         let most = if self.worker == Worker::Block { f64::from(MAX_THREADS / WARP) } else { 64.0 };
         let resident = (2048.0 / load.registers).floor().min(most);
         let alone = 2.0 * load.instructions + lines + FIRST_LATENCY + profile.rounds * LATENCY;
-        let limits = [(warps / 4.0).ceil() * load.instructions, warps * lines, warps * fed, alone * (warps / resident).max(1.0)];
+        let limits = [
+            (warps / 4.0).ceil() * load.instructions,
+            warps * lines,
+            warps * fed,
+            alone * (warps / resident).max(1.0),
+        ];
         limits.iter().map(|cycles| cycles.powi(3)).sum::<f64>().cbrt() * code_size
     }
 }
@@ -281,7 +369,9 @@ fn distinct(addresses: &[i64], unit: i64) -> f64 {
 fn overlap(stream: &Stream, plan: &Plan) -> f64 {
     let along = |&axis: &usize| {
         let (stride, size) = (stream.strides[axis], plan.tile[axis] as i64);
-        let reach = (1..16).take_while(|steps| stream.offsets.contains(&(stream.offsets[0] + steps * stride))).count();
+        let reach = (1..16)
+            .take_while(|steps| stream.offsets.contains(&(stream.offsets[0] + steps * stride)))
+            .count();
         if stride == 0 { 1.0 } else { (reach as i64 + size) as f64 / size as f64 }
     };
     let patch = if plan.width.is_some() || stream.offsets.len() > 9 { 2 } else { 1 };

@@ -11,21 +11,32 @@ use crate::rewrite::{Renaming, Writer};
 pub fn lockstep(block: &[Stmt], lanes: &mut [Renaming], program: &mut Program, out: &mut Block) {
     for stmt in block {
         match &stmt.kind {
-            StmtKind::For(each) if lanes.iter().all(|lane| lane.index(&each.count) == lanes[0].index(&each.count)) => {
+            StmtKind::For(each)
+                if lanes
+                    .iter()
+                    .all(|lane| lane.index(&each.count) == lanes[0].index(&each.count)) =>
+            {
                 let count = lanes[0].index(&each.count);
-                Writer::new(program, out, stmt.at).repeat(&each.name, count, each.mapping, |out, counter| {
-                    lanes.iter_mut().for_each(|lane| lane.set(each.var, counter.clone()));
-                    lockstep(&each.body, lanes, out.program, out.block);
-                });
+                Writer::new(program, out, stmt.at).repeat(
+                    &each.name,
+                    count,
+                    each.mapping,
+                    |out, counter| {
+                        lanes.iter_mut().for_each(|lane| lane.set(each.var, counter.clone()));
+                        lockstep(&each.body, lanes, out.program, out.block);
+                    },
+                );
             }
             StmtKind::If { condition, then, otherwise } => {
                 let mut out = Writer::new(program, out, stmt.at);
-                let conditions: Vec<_> = lanes.iter().map(|lane| lane.value(*condition, &mut out)).collect();
+                let conditions: Vec<_> =
+                    lanes.iter().map(|lane| lane.value(*condition, &mut out)).collect();
                 let mut first = 0;
                 for agreeing in conditions.chunk_by(|a, b| a == b) {
                     let lanes = &mut lanes[first..first + agreeing.len()];
-                    let [then, otherwise] = [then, otherwise]
-                        .map(|branch| out.nested(|out| lockstep(branch, lanes, out.program, out.block)));
+                    let [then, otherwise] = [then, otherwise].map(|branch| {
+                        out.nested(|out| lockstep(branch, lanes, out.program, out.block))
+                    });
                     out.push(StmtKind::If { condition: agreeing[0], then, otherwise });
                     first += agreeing.len();
                 }
@@ -36,7 +47,9 @@ pub fn lockstep(block: &[Stmt], lanes: &mut [Renaming], program: &mut Program, o
                     lane.copy(std::slice::from_ref(stmt), program, out);
                     let (key, fresh) = match out.last().map(|copy| &copy.kind) {
                         Some(StmtKind::Let { var, value }) => (Ok(value.clone()), *var),
-                        Some(StmtKind::Load { var, from, mask }) => (Err((from.clone(), *mask)), *var),
+                        Some(StmtKind::Load { var, from, mask }) => {
+                            (Err((from.clone(), *mask)), *var)
+                        }
                         _ => continue,
                     };
                     let shared = *made.entry(key).or_insert(fresh);
@@ -46,7 +59,9 @@ pub fn lockstep(block: &[Stmt], lanes: &mut [Renaming], program: &mut Program, o
                     }
                 }
             }
-            _ => lanes.iter_mut().for_each(|lane| lane.copy(std::slice::from_ref(stmt), program, out)),
+            _ => lanes
+                .iter_mut()
+                .for_each(|lane| lane.copy(std::slice::from_ref(stmt), program, out)),
         }
     }
 }
@@ -63,10 +78,16 @@ pub fn merge_siblings(block: &mut Block, program: &mut Program) {
         for stmt in later {
             let effects = Effects::of_stmt(&stmt, program);
             match (&mut first.kind, stmt.kind) {
-                (StmtKind::For(first), StmtKind::For(next)) if next.count == first.count && !effects.depends_on(&held) => {
-                    first.body.extend(Renaming::of(next.var, first.var.into()).apply(next.body, program));
+                (StmtKind::For(first), StmtKind::For(next))
+                    if next.count == first.count && !effects.depends_on(&held) =>
+                {
+                    first
+                        .body
+                        .extend(Renaming::of(next.var, first.var.into()).apply(next.body, program));
                 }
-                (_, kind) if matches!(kind, StmtKind::For(_)) || effects.depends_on(&held) => rest.push(kind.at(stmt.at)),
+                (_, kind) if matches!(kind, StmtKind::For(_)) || effects.depends_on(&held) => {
+                    rest.push(kind.at(stmt.at))
+                }
                 (_, kind) => {
                     block.push(kind.at(stmt.at));
                     continue;

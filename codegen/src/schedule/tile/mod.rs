@@ -79,7 +79,9 @@ impl Band {
     }
 
     pub fn into_nest(self, mapping: Mapping) -> Stmt {
-        let wrap = |body, axis: Axis| vec![for_loop(axis.var, &axis.name, axis.count, mapping, body).at(self.at)];
+        let wrap = |body, axis: Axis| {
+            vec![for_loop(axis.var, &axis.name, axis.count, mapping, body).at(self.at)]
+        };
         self.axes.into_iter().rev().fold(self.body, wrap).remove(0)
     }
 
@@ -89,7 +91,8 @@ impl Band {
         let mut renaming = Renaming::default();
         for (axis, &size) in self.axes.iter().zip(sizes) {
             let size = Index::from(i128::from(size.max(1)));
-            let [tile, point] = [axis.count.ceil_div(&size), size.clone()].map(|count| axis.with_count(count, program));
+            let [tile, point] = [axis.count.ceil_div(&size), size.clone()]
+                .map(|count| axis.with_count(count, program));
             let position = Index::from(tile.var) * size + Index::from(point.var);
             guards.push(&axis.count - 1 - &position);
             renaming.set(axis.var, position);
@@ -114,7 +117,14 @@ impl Band {
     }
 
     /// Appends the band as a nest with one iteration for each worker, and says how it is cut.
-    pub fn spread(mut self, worker: Worker, target: &Target, program: &mut Program, facts: &mut Facts, out: &mut Block) -> String {
+    pub fn spread(
+        mut self,
+        worker: Worker,
+        target: &Target,
+        program: &mut Program,
+        facts: &mut Facts,
+        out: &mut Block,
+    ) -> String {
         serialise(&mut self.body);
         self.collapse(program, facts);
         let mapping = if worker == Worker::Block { Mapping::Threads } else { Mapping::Parallel };
@@ -145,7 +155,10 @@ impl Band {
         };
         let tiled = self.axes.iter().zip(&plan.tile).filter(|&(_, &size)| size > 1);
         let tile: Vec<_> = tiled.map(|(axis, size)| format!("{size} of `{}`", axis.name)).collect();
-        format!("over {whom}, {} each", if tile.is_empty() { "one point".into() } else { tile.join(" by ") })
+        format!(
+            "over {whom}, {} each",
+            if tile.is_empty() { "one point".into() } else { tile.join(" by ") }
+        )
     }
 
     /// Joins neighbouring axes that the body uses only as the digits of one number.
@@ -157,18 +170,23 @@ impl Band {
                 stmt.parts(|part| match part {
                     Part::Value(Value::Var(var)) => joined &= ![outer.var, inner.var].contains(var),
                     Part::Allocates(array) => {
-                        joined &= !program[*array].shape.iter().any(|n| n.mentions(outer.var) || n.mentions(inner.var));
+                        joined &= !program[*array]
+                            .shape
+                            .iter()
+                            .any(|n| n.mentions(outer.var) || n.mentions(inner.var));
                     }
                     Part::Index(index) => {
                         let slopes = index.linear_in(outer.var).zip(index.linear_in(inner.var));
-                        joined &= slopes.is_some_and(|((outer, _), (slope, _))| outer == slope * &inner.count);
+                        joined &= slopes
+                            .is_some_and(|((outer, _), (slope, _))| outer == slope * &inner.count);
                     }
                     _ => {}
                 });
             });
             if joined {
                 let outer = self.axes.remove(position - 1);
-                self.body = Renaming::of(outer.var, Index::ZERO).apply(std::mem::take(&mut self.body), program);
+                self.body = Renaming::of(outer.var, Index::ZERO)
+                    .apply(std::mem::take(&mut self.body), program);
                 let inner = &mut self.axes[position - 1];
                 inner.count = &inner.count * outer.count;
             }
@@ -182,29 +200,38 @@ impl Band {
         let start = Index::from(strips.var) * CPU_STRIP;
         let body = std::mem::take(&mut self.body);
         let count = (&axis.count - &start).minimum(&CPU_STRIP.into());
-        Writer::new(program, &mut self.body, self.at).repeat(&axis.name, count, Mapping::Serial, |out, step| {
-            Renaming::of(axis.var, start + step).copy(&body, out.program, out.block);
-        });
+        Writer::new(program, &mut self.body, self.at).repeat(
+            &axis.name,
+            count,
+            Mapping::Serial,
+            |out, step| {
+                Renaming::of(axis.var, start + step).copy(&body, out.program, out.block);
+            },
+        );
         self.axes.push(strips);
     }
 
     /// The band of tiles that `plan` describes, in the order in which workers take them.
     fn tiled(&self, plan: &Plan, code: &[Stmt], program: &mut Program) -> Self {
-        let tile_count = |(axis, &size): (&Axis, &i128)| axis.with_count(axis.count.ceil_div(&size.into()), program);
+        let tile_count = |(axis, &size): (&Axis, &i128)| {
+            axis.with_count(axis.count.ceil_div(&size.into()), program)
+        };
         let tiles: Vec<_> = self.axes.iter().zip(&plan.tile).map(tile_count).collect();
         let mut numbers: Vec<_> = tiles.iter().map(|tile| Index::from(tile.var)).collect();
         let mut axes: Vec<_> = plan.order.iter().map(|&position| tiles[position].clone()).collect();
         let mut exists = Index::ZERO;
         if let (Some(width), Some(&fastest)) = (plan.width, plan.order.last()) {
             let whole = &tiles[fastest];
-            let [columns, lanes] = [whole.count.ceil_div(&width.into()), width.into()].map(|n| whole.with_count(n, program));
+            let [columns, lanes] = [whole.count.ceil_div(&width.into()), width.into()]
+                .map(|n| whole.with_count(n, program));
             numbers[fastest] = Index::from(columns.var) * width + Index::from(lanes.var);
             exists = &whole.count - 1 - &numbers[fastest];
             axes.pop();
             axes.insert(axes.len() - 1, columns);
             axes.push(lanes);
         }
-        let starts: Vec<_> = numbers.iter().zip(&plan.tile).map(|(number, &size)| number * size).collect();
+        let starts: Vec<_> =
+            numbers.iter().zip(&plan.tile).map(|(number, &size)| number * size).collect();
         let mut body = Block::new();
         let mut out = Writer::new(program, &mut body, self.at);
         let exists = out.non_negative(exists);
@@ -219,20 +246,30 @@ impl Band {
     }
 
     fn write_tile(&self, sizes: &[i128], starts: &[Index], code: &[Stmt], out: &mut Writer<'_>) {
-        let ragged: Vec<_> = (0..sizes.len()).filter(|&at| self.axes[at].count.exact_div(&sizes[at].into()).is_none()).collect();
+        let ragged: Vec<_> = (0..sizes.len())
+            .filter(|&at| self.axes[at].count.exact_div(&sizes[at].into()).is_none())
+            .collect();
         let mut lanes = vec![Renaming::default()];
         let clamps = self.repeats_last_point(out.program);
         let mut slack = Vec::new();
         for (position, axis) in self.axes.iter().enumerate() {
-            let room = (clamps && ragged.contains(&position)).then(|| out.program.new_var(Type::I64));
+            let room =
+                (clamps && ragged.contains(&position)).then(|| out.program.new_var(Type::I64));
             slack.extend(room.map(Index::from));
             let fan = |lane: &Renaming, step: i128| {
-                let (mut lane, point, last) = (lane.clone(), &starts[position] + step, &axis.count - 1);
-                lane.set(axis.var, if room.is_some() { point.minimum(&last) } else { point.clone() });
+                let (mut lane, point, last) =
+                    (lane.clone(), &starts[position] + step, &axis.count - 1);
+                lane.set(
+                    axis.var,
+                    if room.is_some() { point.minimum(&last) } else { point.clone() },
+                );
                 room.into_iter().for_each(|room| lane.set(room, &last - &point));
                 lane
             };
-            lanes = lanes.iter().flat_map(|lane| (0..sizes[position]).map(|step| fan(lane, step))).collect();
+            lanes = lanes
+                .iter()
+                .flat_map(|lane| (0..sizes[position]).map(|step| fan(lane, step)))
+                .collect();
         }
         if clamps || ragged.is_empty() {
             let mut code = code.to_vec();
@@ -240,23 +277,37 @@ impl Band {
             guard_stores(&mut code, &|array| outputs.contains(&array), &slack, out.program);
             return jam::lockstep(&code, &mut lanes, out.program, out.block);
         }
-        let condition = out.all_non_negative(ragged.iter().map(|&at| &self.axes[at].count - &starts[at] - sizes[at]));
+        let condition = out.all_non_negative(
+            ragged.iter().map(|&at| &self.axes[at].count - &starts[at] - sizes[at]),
+        );
         let then = out.nested(|out| jam::lockstep(code, &mut lanes, out.program, out.block));
-        let otherwise = out.nested(|out| self.write_partial_tile(sizes, starts, Renaming::default(), out));
+        let otherwise =
+            out.nested(|out| self.write_partial_tile(sizes, starts, Renaming::default(), out));
         out.push(StmtKind::If { condition, then, otherwise });
     }
 
     /// Loops over the points of a tile, for the axes that `sizes` has left.
-    fn write_partial_tile(&self, sizes: &[i128], starts: &[Index], mut renaming: Renaming, out: &mut Writer<'_>) {
+    fn write_partial_tile(
+        &self,
+        sizes: &[i128],
+        starts: &[Index],
+        mut renaming: Renaming,
+        out: &mut Writer<'_>,
+    ) {
         let Some((&size, inner)) = sizes.split_first() else {
             return renaming.copy(&self.body, out.program, out.block);
         };
         let position = self.axes.len() - sizes.len();
         let (axis, start) = (&self.axes[position], &starts[position]);
-        out.repeat(&axis.name, (&axis.count - start).minimum(&size.into()), Mapping::Serial, |out, step| {
-            renaming.set(axis.var, start + step);
-            self.write_partial_tile(inner, starts, renaming, out);
-        });
+        out.repeat(
+            &axis.name,
+            (&axis.count - start).minimum(&size.into()),
+            Mapping::Serial,
+            |out, step| {
+                renaming.set(axis.var, start + step);
+                self.write_partial_tile(inner, starts, renaming, out);
+            },
+        );
     }
 }
 
@@ -267,7 +318,12 @@ impl Axis {
 }
 
 /// Makes each store to an output depend on all of `slack` being at least zero.
-fn guard_stores(block: &mut Block, is_output: &impl Fn(ArrayId) -> bool, slack: &[Index], program: &mut Program) {
+fn guard_stores(
+    block: &mut Block,
+    is_output: &impl Fn(ArrayId) -> bool,
+    slack: &[Index],
+    program: &mut Program,
+) {
     for mut stmt in std::mem::take(block) {
         stmt.blocks_mut().for_each(|inner| guard_stores(inner, is_output, slack, program));
         let guarded = matches!(&stmt.kind, StmtKind::Store { to, .. } if is_output(to.array));

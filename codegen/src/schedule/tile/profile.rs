@@ -42,7 +42,8 @@ pub struct Profile {
 
 impl Profile {
     pub fn of(band: &Band, code: &[Stmt], program: &Program, facts: &mut Facts) -> Self {
-        let axes = band.axes.iter().enumerate().map(|(position, axis)| (axis.var, 1 << position.min(31)));
+        let axes =
+            band.axes.iter().enumerate().map(|(position, axis)| (axis.var, 1 << position.min(31)));
         let profile = Self { statements: size(code), ..Self::default() };
         let mut profiler = Profiler { band, program, facts, depends: axes.collect(), profile };
         profiler.block(code, 1.0, 0);
@@ -64,7 +65,9 @@ impl Profiler<'_> {
         let mut streams = FxHashMap::default();
         for stmt in block {
             let mut axes = control;
-            for_each_use(stmt, self.program, &mut |var| axes |= self.depends.get(&var).unwrap_or(&0));
+            for_each_use(stmt, self.program, &mut |var| {
+                axes |= self.depends.get(&var).unwrap_or(&0)
+            });
             match access_of(stmt) {
                 Some((access, _)) if is_register(&self.program[access.array]) => axes = Axes::MAX,
                 Some((access, writes)) => {
@@ -77,9 +80,13 @@ impl Profiler<'_> {
                     });
                     let stream = &mut self.profile.streams[position];
                     stream.offsets.push(offset.constant_part() as i32 as i64);
-                    stream.masked |= matches!(stmt.kind, StmtKind::Load { mask: Value::Var(_), .. });
+                    stream.masked |=
+                        matches!(stmt.kind, StmtKind::Load { mask: Value::Var(_), .. });
                 }
-                None => *self.profile.arithmetic.entry(axes).or_default() += runs * self.instructions(stmt),
+                None => {
+                    *self.profile.arithmetic.entry(axes).or_default() +=
+                        runs * self.instructions(stmt)
+                }
             }
             stmt.parts(|part| {
                 if let Part::Defines(var) = part {
@@ -108,10 +115,19 @@ impl Profiler<'_> {
         }
     }
 
-    fn stream(&self, array: ArrayId, offset: &Index, writes: bool, runs: f64, control: Axes) -> Stream {
+    fn stream(
+        &self,
+        array: ArrayId,
+        offset: &Index,
+        writes: bool,
+        runs: f64,
+        control: Axes,
+    ) -> Stream {
         let is_axis = |var| self.band.axes.iter().any(|axis| axis.var == var);
         let mut indirect = 0;
-        offset.for_each_var(&mut |var| indirect |= self.depends.get(&var).filter(|_| !is_axis(var)).unwrap_or(&0));
+        offset.for_each_var(&mut |var| {
+            indirect |= self.depends.get(&var).filter(|_| !is_axis(var)).unwrap_or(&0)
+        });
         let stride = |(position, axis): (usize, &super::Axis)| match offset.linear_in(axis.var) {
             _ if indirect >> position.min(31) & 1 == 1 => SCATTERED * (position as i64 + 1),
             Some((slope, _)) => match slope.as_constant() {
@@ -132,7 +148,8 @@ impl Profiler<'_> {
             strides: self.band.axes.iter().enumerate().map(stride).collect(),
             multiple: if vectorises { gcd(rest.content(), 16) as i64 } else { 1 },
             element_bytes: declared.ty.bytes() as i64,
-            array_bytes: self.facts.estimate(&declared.element_count()) * declared.ty.bytes() as f64,
+            array_bytes: self.facts.estimate(&declared.element_count())
+                * declared.ty.bytes() as f64,
             writes,
             masked: false,
             runs,
