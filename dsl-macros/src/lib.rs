@@ -18,23 +18,29 @@ use proc_macro::TokenStream;
 /// Declares kernels: functions of plain Rust loops that run on a device.
 #[proc_macro]
 pub fn gpu_kernel(items: TokenStream) -> TokenStream {
-    expand(items.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+    expand(read::<syn::File>(items).map(|file| file.items))
 }
 
 /// Declares one kernel, as `gpu_kernel!` does, in a form that rustfmt formats. Put it before the
 /// kernel's other attributes.
 #[proc_macro_attribute]
 pub fn kernel(arguments: TokenStream, item: TokenStream) -> TokenStream {
-    let expand = |arguments: proc_macro2::TokenStream| {
-        if !arguments.is_empty() {
-            bail!(arguments, "`kernel` takes no arguments; write `#[{arguments}]` below it");
+    let arguments = proc_macro2::TokenStream::from(arguments);
+    expand(read(item).and_then(|item| match item {
+        _ if !arguments.is_empty() => {
+            bail!(arguments, "`kernel` takes no arguments; write `#[{arguments}]` below it")
         }
-        expand(item.into())
-    };
-    expand(arguments.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+        syn::Item::Fn(_) => Ok(vec![item]),
+        _ => bail!(item, "only a function can be a kernel; remove `#[nestrel::kernel]`"),
+    }))
 }
 
-fn expand(tokens: proc_macro2::TokenStream) -> syn::Result<proc_macro2::TokenStream> {
+fn read<T: syn::parse::Parse>(tokens: TokenStream) -> syn::Result<T> {
+    let tokens = tokens.into();
     parse::limit_depth(&tokens)?;
-    Ok(generate::items(syn::parse2::<syn::File>(tokens)?.items))
+    syn::parse2(tokens)
+}
+
+fn expand(items: syn::Result<Vec<syn::Item>>) -> TokenStream {
+    items.map_or_else(syn::Error::into_compile_error, generate::items).into()
 }

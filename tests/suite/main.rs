@@ -2,6 +2,7 @@
 
 #[macro_use]
 mod harness;
+mod language;
 
 fn main() {
     harness::run();

@@ -1,0 +1,4 @@
+#[nestrel::kernel]
+struct Weights;
+
+fn main() {}

@@ -1,0 +1,13 @@
+use nestrel::prelude::*;
+
+gpu_kernel! {
+    fn clear<N>(y: &mut [f32; N]) {
+        y.fill(0.0);
+    }
+
+    fn f<M, N>(a: &mut [f32; [M, N]]) {
+        clear(a);
+    }
+}
+
+fn main() {}

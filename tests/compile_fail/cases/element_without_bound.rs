@@ -1,0 +1,7 @@
+use nestrel::prelude::*;
+
+gpu_kernel! {
+    fn f<T, N>(x: &[T; N]) {}
+}
+
+fn main() {}

@@ -1,0 +1,9 @@
+use nestrel::prelude::*;
+
+gpu_kernel! {
+    fn f<N>(x: &[f32; N], y: &mut [f32; N]) {
+        y[0] = x[[0, 1]];
+    }
+}
+
+fn main() {}

@@ -1,0 +1,9 @@
+use nestrel::prelude::*;
+
+gpu_kernel! {
+    fn f<M, N>(a: &[f32; [M, N]], y: &mut [f32; N]) {
+        y[0] = a[(0, 1)];
+    }
+}
+
+fn main() {}

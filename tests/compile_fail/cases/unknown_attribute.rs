@@ -1,0 +1,12 @@
+use nestrel::prelude::*;
+
+gpu_kernel! {
+    fn f<N>(x: &[f32; N], y: &mut [f32; N]) {
+        #[paralel]
+        for i in 0..N {
+            y[i] = x[i];
+        }
+    }
+}
+
+fn main() {}
