@@ -128,6 +128,8 @@ fn math(function: Math, a: f64, b: f64) -> f64 {
         Math::Cosh => a.cosh(),
         Math::Tanh => a.tanh(),
         Math::Asinh => libm::asinh(a),
+        // libm gives numbers for some arguments below -1.
+        Math::Acosh if a < 1.0 => f64::NAN,
         Math::Acosh => libm::acosh(a),
         Math::Atanh => libm::atanh(a),
         Math::Erf => libm::erf(a),
