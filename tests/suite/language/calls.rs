@@ -1,7 +1,7 @@
 //! Kernels and helpers that call each other.
 
-use nestrel::prelude::*;
 use nestrel::ErrorKind;
+use nestrel::prelude::*;
 use nestrel_test_library::{self as library, scale};
 
 use super::fails;

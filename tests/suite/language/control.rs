@@ -9,10 +9,10 @@ twins! {
         for i in (2..n).rev() {
             hash = hash.wrapping_mul(31).wrapping_add(i as i32);
         }
-        for i in (1..=n).step_by(step).rev() {
+        for i in (1..n + 1).step_by(step).rev() {
             hash = hash.wrapping_mul(31).wrapping_add(i as i32);
         }
-        for i in (1..n).rev().step_by(step).step_by(2) {
+        for i in (1..=n).rev().step_by(step).step_by(2) {
             y[i] = i as i32;
         }
         for k in x[2]..=x[3] {

@@ -4,7 +4,8 @@ use nestrel::prelude::*;
 
 /// The edges of every width, wrapped to the type under test.
 pub fn edges() -> impl Iterator<Item = i128> {
-    let around = [7, 8, 15, 31, 32, 63].into_iter().flat_map(|bit| [-1, 0, 1].map(|d| (1 << bit) + d));
+    let around =
+        [7, 8, 15, 31, 32, 63].into_iter().flat_map(|bit| [-1, 0, 1].map(|d| (1 << bit) + d));
     around.chain([0, 1, 2, 3, 5, 10, 33, 64, 100, -1, -2, -36, 0x0123_4567_89ab_cdef])
 }
 
