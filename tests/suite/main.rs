@@ -2,7 +2,9 @@
 
 #[macro_use]
 mod harness;
+mod compiler;
 mod language;
+mod random;
 
 fn main() {
     harness::run();

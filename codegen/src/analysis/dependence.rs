@@ -178,9 +178,9 @@ impl Test<'_> {
         let counter = Index::from(self.counter);
         let order = self.in_second(&counter) - counter - 1;
         let later: Vec<_> = late.known.iter().map(|fact| self.in_second(fact)).collect();
-        for fact in early.known.iter().cloned().chain(later).chain([order]) {
-            self.facts.assume(fact);
-        }
+        early.known.iter().cloned().chain(later).for_each(|fact| self.facts.assume(fact));
+        let runs_once = self.facts.range(&order).max < 0;
+        self.facts.assume(order);
         let gaps: Vec<_> =
             early.index.iter().zip(&late.index).map(|(a, b)| self.in_second(b) - a).collect();
         // Divisions come from a reshaped view, and cancel in the offset from the array's start.
@@ -189,11 +189,12 @@ impl Test<'_> {
             .flat_map(Index::atoms)
             .any(|atom| matches!(atom, Atom::Div(_)) && atom.any_var(&|var| self.varies(var)));
         let whole = reshaped.then(|| vec![self.array.offset(&gaps)]);
-        let apart = whole.into_iter().chain([gaps]).any(|gaps| {
-            let mut zeros = Vec::new();
-            gaps.into_iter().for_each(|gap| self.delinearise(gap, &mut zeros));
-            self.facts.refutes(&zeros)
-        });
+        let apart = runs_once
+            || whole.into_iter().chain([gaps]).any(|gaps| {
+                let mut zeros = Vec::new();
+                gaps.into_iter().for_each(|gap| self.delinearise(gap, &mut zeros));
+                self.facts.refutes(&zeros)
+            });
         self.facts.leave(mark);
         !apart
     }

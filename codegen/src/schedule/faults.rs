@@ -11,7 +11,6 @@
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
-use super::transfers::first_device_statement;
 use crate::analysis::effects::{contains, is_register};
 use crate::pipeline::Context;
 use crate::rewrite::{Writer, for_each_launch, with_body};
@@ -23,12 +22,6 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
             body.push(StmtKind::Raise(record).at(SiteId::default()));
         }
         for_each_launch(body, &mut |launch, _| lower(&mut launch.body, record, program));
-        let start = first_device_statement(body);
-        body.splice(
-            start..start,
-            [StmtKind::Alloc(record), StmtKind::Zero(record)]
-                .map(|kind| kind.at(SiteId::default())),
-        );
     });
     Ok(())
 }

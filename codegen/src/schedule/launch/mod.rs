@@ -15,6 +15,7 @@ mod poll;
 use nestrel_dsl::ir::*;
 use nestrel_dsl::{Processor, Result};
 
+use super::transfers::first_device_statement;
 use super::{MAX_THREADS, WARP, is_kernel, is_threads};
 use crate::analysis::band::band;
 use crate::analysis::effects::contains;
@@ -38,7 +39,12 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
         context.fault_record =
             Some(program.new_array(Array::temporary("faults", Type::U64, shape, Space::Global)));
     }
+    let record = context.fault_record;
     with_body(program, |program, body| {
+        let start = first_device_statement(body);
+        let clear =
+            record.into_iter().flat_map(|record| [StmtKind::Alloc(record), StmtKind::Zero(record)]);
+        body.splice(start..start, clear.map(|kind| kind.at(SiteId::default())));
         Launcher { program, context, launches: 0 }.host(body, &mut facts)
     })
 }

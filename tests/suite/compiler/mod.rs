@@ -1,0 +1,17 @@
+//! The compiler from end to end: results on every device, and which decisions were taken.
+
+mod basics;
+mod lenet;
+mod mapping;
+
+use nestrel::{Device, Explanation, Kernel};
+
+/// Small whole numbers, so that float sums are exact in any order.
+pub fn numbers(length: usize, seed: usize) -> Vec<f32> {
+    (0..length).map(|at| ((at * 7919 + seed * 104_729) % 1013 % 17) as f32 - 8.0).collect()
+}
+
+/// What the kernel becomes on an H100.
+pub fn on_gpu(kernel: &Kernel, sizes: &[(&str, usize)]) -> nestrel::Result<Explanation> {
+    kernel.explain(&Device::simulator(), sizes)
+}

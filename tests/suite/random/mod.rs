@@ -1,0 +1,96 @@
+//! Random programs give the same results scheduled as they do in order.
+//!
+//! `NESTREL_SEEDS=FIRST..END` runs other seeds than the usual ones.
+
+mod generator;
+
+use std::ops::Range;
+
+use nestrel::prelude::*;
+use nestrel::{Arg, Results};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use rayon::prelude::*;
+
+use self::generator::{MATRICES, VECTORS, generate, padding};
+
+type Outcome = Result<(Vec<Vec<i32>>, [i32; 2]), nestrel::Error>;
+
+fn run(
+    seed: u64,
+    sizes: [usize; 3],
+    call: impl FnOnce(&mut [Arg<'_>]) -> nestrel::Result<Results>,
+) -> Outcome {
+    let mut random = SmallRng::seed_from_u64(seed);
+    let mut fill =
+        |length: usize| (0..length).map(|_| random.random_range(-8..9)).collect::<Vec<i32>>();
+    let mut matrices = MATRICES.map(|[m, n]| fill(sizes[m] * sizes[n]));
+    let mut vectors = VECTORS.map(|n| fill(sizes[n]));
+    let shaped = matrices
+        .iter_mut()
+        .zip(MATRICES)
+        .map(|(data, shape)| data.shaped_mut(shape.map(|k| sizes[k])));
+    let mut shaped = shaped.collect::<Result<Vec<_>, _>>()?;
+    let [a, b, c] = sizes.map(|size| size + padding(seed));
+    let padded = [0u8; 0].shaped([0, a, b, c])?;
+    let mut args = vec![Arg::array(&padded)];
+    args.extend(
+        shaped.iter_mut().map(Arg::array_mut).chain(vectors.iter_mut().map(Arg::array_mut)),
+    );
+    let results = call(&mut args)?;
+    drop(args);
+    drop(shaped);
+    Ok((matrices.into_iter().chain(vectors).collect(), [results.scalar(0)?, results.scalar(1)?]))
+}
+
+/// Whether the program ran without a fault, or how the device disagreed.
+fn compare(device: &Device, seed: u64) -> Result<bool, String> {
+    let (kernel, sizes) = generate(seed).map_err(|error| format!("seed {seed}: {error}"))?;
+    let expected = run(seed, sizes, |args| kernel.call_in_order(args));
+    let is_fault = |error: &nestrel::Error| {
+        matches!(error.kind(), ErrorKind::OutOfBounds | ErrorKind::Arithmetic)
+    };
+    match (expected, run(seed, sizes, |args| kernel.call(device, args))) {
+        (Ok(expected), Ok(found)) if expected == found => Ok(true),
+        (Err(expected), Err(found)) if is_fault(&expected) && is_fault(&found) => Ok(false),
+        (Ok(_), Ok(_)) => Err(format!("seed {seed} at {sizes:?}: the results differ")),
+        (expected, found) => Err(format!(
+            "seed {seed} at {sizes:?}: {:?} in order, but {:?}",
+            expected.err(),
+            found.err()
+        )),
+    }
+}
+
+fn agree(device: &Device, usual: Range<u64>) {
+    let asked = std::env::var("NESTREL_SEEDS").ok().map(|seeds| {
+        let (first, end) = seeds.split_once("..").expect("NESTREL_SEEDS is FIRST..END");
+        first.parse().expect("a first seed")..end.parse().expect("an end of the seeds")
+    });
+    let outcomes: Vec<_> =
+        asked.unwrap_or(usual).into_par_iter().map(|seed| compare(device, seed)).collect();
+    let wrong: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.clone().err()).collect();
+    assert!(
+        wrong.is_empty(),
+        "{} of {} disagree:\n{}",
+        wrong.len(),
+        outcomes.len(),
+        wrong.join("\n")
+    );
+    let clean = outcomes.iter().filter(|outcome| **outcome == Ok(true)).count();
+    assert!(outcomes.len() < 20 || clean * 2 > outcomes.len(), "only {clean} ran without a fault");
+}
+
+device_tests! {
+    ["sim"]
+    fn many_programs_agree(device) {
+        agree(device, 0..600);
+    }
+}
+
+device_tests! {
+    ["cpu", "cuda"]
+    fn compiled_programs_agree(device) {
+        agree(device, 600..720);
+    }
+}
