@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use nestrel_dsl::ir::{Level, Program};
 use nestrel_dsl::{Assumptions, Executable, Layout};
-use nestrel_runtime::glue::{Caller, Loaded};
+use nestrel_runtime::glue::{self, Caller, Digest, Loaded};
 
 use crate::{Arg, Device, Result, Results};
 
@@ -19,6 +19,7 @@ pub struct Kernel(Result<Arc<Shared>>);
 pub(crate) struct Shared {
     pub program: Program,
     caller: Caller,
+    digest: OnceLock<Digest>,
     in_order: OnceLock<(Caller, Device)>,
     #[cfg(feature = "jit")]
     pub variants: crate::jit::Variants,
@@ -36,6 +37,7 @@ impl Kernel {
             })?;
             Ok(Arc::new(Shared {
                 caller: Caller::new(&program),
+                digest: OnceLock::new(),
                 in_order: OnceLock::new(),
                 #[cfg(feature = "jit")]
                 variants: Default::default(),
@@ -86,30 +88,38 @@ fn has_launches(program: &Program) -> bool {
 }
 
 impl Shared {
-    #[cfg(feature = "jit")]
-    fn find(&self, device: &Device, integers: &[i128], layouts: &[Layout]) -> Result<Arc<Loaded>> {
-        self.variants.find(&self.program, device, integers, layouts)
+    pub fn digest(&self) -> Digest {
+        *self.digest.get_or_init(|| glue::digest(&self.program))
     }
 
-    #[cfg(not(feature = "jit"))]
-    fn find(&self, _: &Device, _: &[i128], _: &[Layout]) -> Result<Arc<Loaded>> {
-        Err(no_compiler())
+    fn find(&self, device: &Device, integers: &[i128], layouts: &[Layout]) -> Result<Arc<Loaded>> {
+        let load = |executable: &Executable| load(device, executable);
+        match glue::find_installed(device, || self.digest(), (integers, layouts), load)? {
+            Some(loaded) => Ok(loaded),
+            #[cfg(feature = "jit")]
+            None => self.variants.find(&self.program, device, integers, layouts),
+            #[cfg(not(feature = "jit"))]
+            None if glue::has_installed(device, &self.program.signature.name) => Err(no_compiler(
+                "the loaded code was compiled from another version of this kernel; compile it again",
+            )),
+            #[cfg(not(feature = "jit"))]
+            None => Err(no_compiler("no code is loaded for this kernel; call `device.load(path)`")),
+        }
     }
 }
 
 #[cfg(not(feature = "jit"))]
-fn no_compiler() -> crate::Error {
-    let message = "no code is loaded for this kernel; load it with `device.load(path)`, or turn on \
-                   nestrel's feature `jit`";
+fn no_compiler(fault: &str) -> crate::Error {
+    let message = format!("{fault}, or turn on nestrel's feature `jit`");
     crate::Error::new(crate::ErrorKind::Compile, message)
 }
 
-/// Takes only what the compiler made for this device's target, or a program with no images.
+/// Takes only what the compiler made for this device, or a program with no images.
 pub(crate) fn load(device: &Device, executable: &Executable) -> Result<Arc<Loaded>> {
     #[cfg(feature = "jit")]
     let load_cpu = crate::jit::load_cpu;
     #[cfg(not(feature = "jit"))]
-    let load_cpu = |_: &str| Err(no_compiler());
+    let load_cpu = |_: &str| Err(no_compiler("the CPU needs the compiler; use a GPU"));
     // SAFETY: the compiler's images are the code of its launches, whose accesses it has checked.
     unsafe { Loaded::new(device, executable, load_cpu) }.map(Arc::new)
 }

@@ -21,7 +21,8 @@ pub use nestrel_dsl::{Element, Error, ErrorKind, Result, Target};
 pub use nestrel_macros::{gpu_kernel, kernel};
 pub use nestrel_runtime::{
     Arg, ArrayArg, ArrayArgMut, Counters, CudarcMut, CudarcRef, Device, DeviceBuffer, DeviceView,
-    DeviceViewMut, Flat, FlatHost, ManagedBuffer, MemoryUse, PinnedBuffer, Results, Shaped,
+    DeviceViewMut, Flat, FlatHost, Graph, LaunchTime, ManagedBuffer, MemoryUse, PinnedBuffer,
+    Precompiled, Profile, Results, Shaped,
 };
 
 /// What most programs need: `use nestrel::prelude::*;`.

@@ -10,6 +10,7 @@ use nestrel_dsl::{Element, Error, ErrorKind, Result};
 use crate::Device;
 use crate::args::{ArrayArg, ArrayArgMut, CudarcMut, CudarcRef, Owner, RawArray};
 use crate::backend::MemoryKind;
+use crate::graph::{gate, recording};
 use crate::memory::{self, Allocation, Side, Span, transfer};
 use crate::stream::Stream;
 
@@ -66,6 +67,11 @@ impl<T: Element, const RANK: usize, Kind> DeviceBuffer<T, RANK, Kind> {
         // SAFETY: the memory is new, and the host can address all but the first kind.
         unsafe {
             match kind {
+                MemoryKind::Device if recording::is_active() => {
+                    buffer.raw().acquire(stream, true)?;
+                    stream.zero(address, bytes)?;
+                    recording::suspended(|| stream.zero(address, bytes))?;
+                }
                 MemoryKind::Device => stream.zero(address, bytes)?,
                 _ => std::ptr::write_bytes(address as *mut u8, 0, bytes),
             }
@@ -203,6 +209,7 @@ fn copy(stream: &Arc<Stream>, mut to: RawArray<'_>, mut from: RawArray<'_>) -> R
     }
     from.check_device(stream, "the source")?;
     to.check_device(stream, "the destination")?;
+    let _gate = (from.is_recorded() || to.is_recorded()).then(|| gate::enter(stream.context));
     from.acquire(stream, false)?;
     to.acquire(stream, true)?;
     // SAFETY: both are borrowed, and they track the stream's work unless we wait for it.

@@ -9,6 +9,8 @@ use rustc_hash::FxHashMap;
 
 use crate::lock;
 use crate::memory::Allocation;
+use crate::stored::Digest;
+use crate::stored::precompiled::Installed;
 use crate::stream::Stream;
 
 pub enum Kind {
@@ -27,6 +29,10 @@ pub struct Context {
     pub tables: Mutex<FxHashMap<Arc<[u8]>, Weak<Allocation>>>,
     /// The addresses of the idle staging buffers.
     pub staging: Mutex<Vec<u64>>,
+    /// See [`crate::graph::gate`].
+    pub gate: Mutex<()>,
+    /// The precompiled kernels, by the digests of their programs.
+    pub installed: Mutex<FxHashMap<Digest, Arc<Installed>>>,
     /// Counts the loads of precompiled kernels, each of which can change what code serves a call.
     pub generation: AtomicU64,
 }
@@ -43,9 +49,18 @@ impl Context {
             return Ok(known);
         }
         let (kind, name, target) = make()?;
-        let (streams, tables, staging, generation) = Default::default();
-        let context =
-            Box::leak(Box::new(Self { kind, target, name, streams, tables, staging, generation }));
+        let (streams, tables, staging, gate, installed, generation) = Default::default();
+        let context = Box::leak(Box::new(Self {
+            kind,
+            target,
+            name,
+            streams,
+            tables,
+            staging,
+            gate,
+            installed,
+            generation,
+        }));
         all.push(context);
         Ok(context)
     }

@@ -13,6 +13,7 @@ use crate::backend::MemoryKind;
 use crate::backend::cuda::{self, Checked, Cuda};
 use crate::backend::host::Host;
 use crate::context::{Context, Kind};
+use crate::graph::recording;
 use crate::stream::Stream;
 use crate::{Counters, DeviceBuffer, ManagedBuffer, MemoryUse, PinnedBuffer};
 
@@ -135,6 +136,7 @@ impl Device {
         &self,
         source: &(impl ArrayArg<T, RANK> + ?Sized),
     ) -> Result<DeviceBuffer<T, RANK>> {
+        recording::refuse("upload")?;
         let span = source.raw().of_rank(RANK)?.span;
         let mut buffer = DeviceBuffer::new(&self.stream, MemoryKind::Device, span.shape())?;
         buffer.copy_from(source).map(|()| buffer)

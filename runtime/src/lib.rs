@@ -9,9 +9,14 @@ mod buffer;
 mod context;
 mod counters;
 mod device;
+mod graph;
 mod host;
 mod memory;
+mod profile;
 mod sim;
+#[cfg(test)]
+mod sketch;
+mod stored;
 mod stream;
 mod vm;
 
@@ -21,8 +26,11 @@ pub use args::{Arg, ArrayArg, ArrayArgMut, CudarcMut, CudarcRef, Flat, FlatHost,
 pub use buffer::{DeviceBuffer, DeviceView, DeviceViewMut, ManagedBuffer, PinnedBuffer};
 pub use counters::Counters;
 pub use device::Device;
+pub use graph::Graph;
 pub use host::Results;
 pub use memory::MemoryUse;
+pub use profile::{LaunchTime, Profile};
+pub use stored::precompiled::Precompiled;
 
 /// What the `nestrel` crate needs to join the runtime to the compiler.
 #[doc(hidden)]
@@ -30,6 +38,8 @@ pub mod glue {
     pub use crate::backend::{CpuEntry, CpuLoader, CpuModule};
     pub use crate::device::{count_variant, identity, is_simulator};
     pub use crate::host::{Caller, Loaded};
+    pub use crate::stored::precompiled::{find_installed, has_installed, precompiled};
+    pub use crate::stored::{DRAFT_PREFIX, Digest, digest, hash, seal, strip, unseal, write_whole};
 }
 
 /// Takes a lock whose data a panic cannot leave half changed.

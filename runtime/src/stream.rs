@@ -7,9 +7,10 @@ use nestrel_dsl::{Error, ErrorKind, Result};
 use crate::backend::{Backend, Grid, MemoryKind, Rows};
 use crate::context::{Context, Kind};
 use crate::counters::Tally;
+use crate::graph::{Step, recording};
 use crate::host::{Frame, Loaded};
-use crate::lock;
 use crate::memory::{Block, Pool};
+use crate::{lock, profile};
 
 pub struct Stream {
     pub context: &'static Context,
@@ -48,14 +49,25 @@ impl Stream {
         })
     }
 
-    /// Device memory that is ready for this stream's later work.
+    /// Memory for a temporary, ready for this stream's later work.
     pub fn allocate(&self, bytes: usize) -> Result<Block> {
-        self.pool.take(self, bytes)
+        recording::with(|recording| recording.allocate(bytes))
+            .unwrap_or_else(|| self.pool.take(self, bytes))
     }
 
-    /// Takes back a block that only this stream's work so far may still use.
+    /// Takes back a temporary that only this stream's work so far may still use.
     pub fn free(&self, block: Block) {
-        self.pool.give(&*self.backend, block);
+        if recording::is_active() {
+            recording::with(|recording| recording.free(block));
+        } else {
+            self.pool.give(&*self.backend, block);
+        }
+    }
+
+    /// Adds a step to this thread's recording, if it is making one.
+    #[inline]
+    fn record(&self, step: impl FnOnce() -> Step) -> Option<Result<()>> {
+        recording::with(|recording| recording.check(self).map(|()| recording.steps.push(step())))
     }
 
     /// # Safety
@@ -65,22 +77,34 @@ impl Stream {
             return Ok(());
         }
         // SAFETY: the caller's promise.
-        unsafe { self.backend.zero(address, bytes) }
+        (self.record(|| Step::Zero { address, bytes }))
+            .unwrap_or_else(|| unsafe { self.backend.zero(address, bytes) })
     }
 
     /// # Safety
     /// As for [`Backend::copy_rows`].
     pub unsafe fn copy_rows(&self, rows: Rows) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.backend.copy_rows(rows) }
+        self.record(|| Step::Copy(rows)).unwrap_or_else(|| unsafe { self.backend.copy_rows(rows) })
     }
 
     /// # Safety
     /// As for [`Code::launch`](crate::backend::Code::launch).
-    pub unsafe fn launch(&self, loaded: &Arc<Loaded>, grid: Grid, frame: &mut Frame) -> Result<()> {
+    pub unsafe fn launch(&self, of: &Arc<Loaded>, grid: Grid, frame: &mut Frame) -> Result<()> {
+        if let Some(recorded) =
+            self.record(|| Step::Launch { of: of.clone(), grid, frame: frame.snapshot() })
+        {
+            return recorded;
+        }
         self.tally.launches.add(1);
         // SAFETY: the caller's promise.
-        unsafe { loaded.code.launch(self, loaded, grid, frame) }
+        let mut launch = || unsafe { of.code.launch(self, of, grid, frame) };
+        let outcome = if profile::is_active() {
+            profile::time(self, of, grid.position, launch)
+        } else {
+            launch()
+        };
+        outcome.map_err(|error| error.at(&of.program[of.plan.launches[grid.position].site]))
     }
 
     pub fn synchronize(&self) -> Result<()> {

@@ -49,10 +49,9 @@ fn schedule(program: &Program, target: &Target, sizes: &[(&str, usize)]) -> Resu
     let integers: Vec<_> = values.iter().map(|value| value.unwrap_or(1)).collect();
     let layouts = vec![Layout::Aligned; signature.arrays().count()];
     let mut assumptions = specialiser.for_call(&integers, &layouts, 0);
-    if let Some(general) = specialiser.for_any_call().last() {
-        for at in (0..values.len()).filter(|&at| values[at].is_none()) {
-            assumptions.ranges[at] = general.ranges[at];
-        }
+    let general = specialiser.general();
+    for at in (0..values.len()).filter(|&at| values[at].is_none()) {
+        assumptions.ranges[at] = general.ranges[at];
     }
     Compilation::new(program, target, &assumptions)
 }

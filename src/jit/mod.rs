@@ -2,6 +2,8 @@
 
 #![forbid(unsafe_code)]
 
+mod ahead;
+mod cache;
 mod inspect;
 mod variants;
 

@@ -1,5 +1,6 @@
 //! The compilations of one kernel.
 
+use std::io::Write;
 use std::sync::{Arc, Mutex};
 
 use nestrel_codegen::{Compilation, Specialiser};
@@ -8,19 +9,22 @@ use nestrel_dsl::{Assumptions, Executable, Layout};
 use nestrel_runtime::glue::{self, Loaded};
 use nestrel_runtime::lock;
 
+use super::cache::{Compiled, Entry};
 use super::on_compiler_thread;
 use crate::{Device, Result, Target, kernel};
 
-/// The lock is held while compiling, so that concurrent first calls compile once. A call like an
-/// earlier one never gets here.
 #[derive(Default)]
-pub struct Variants(Mutex<State>);
+pub struct Variants {
+    /// Locked while compiling, so that concurrent first calls compile once. A call like an earlier
+    /// one never gets here.
+    state: Mutex<State>,
+    warned: Mutex<Vec<String>>,
+}
 
 #[derive(Default)]
 struct State {
     specialiser: Option<Specialiser>,
     variants: Vec<Variant>,
-    warned: Vec<String>,
 }
 
 struct Variant {
@@ -34,6 +38,22 @@ struct Variant {
 }
 
 impl Variants {
+    /// Prints each warning that the kernel has not given before.
+    pub fn warn(&self, warnings: &[String]) {
+        let mut warned = lock(&self.warned);
+        for warning in warnings {
+            if !warned.contains(warning) {
+                // A closed stderr is no reason to fail a call.
+                let _ = writeln!(
+                    std::io::stderr(),
+                    "warning: {}",
+                    warning.trim_start_matches("warning: ")
+                );
+                warned.push(warning.clone());
+            }
+        }
+    }
+
     pub fn find(
         &self,
         program: &Program,
@@ -41,7 +61,7 @@ impl Variants {
         integers: &[i128],
         layouts: &[Layout],
     ) -> Result<Arc<Loaded>> {
-        let State { specialiser, variants, warned } = &mut *lock(&self.0);
+        let State { specialiser, variants } = &mut *lock(&self.state);
         let specialiser = match specialiser {
             Some(made) => made,
             None => specialiser.insert(on_compiler_thread(|| Ok(Specialiser::new(program)))?),
@@ -60,7 +80,7 @@ impl Variants {
                 let equal = peers.into_iter().find(|&at| variants[at].assumptions == assumptions);
                 if equal.is_none() {
                     let (executable, warnings) = compile(program, device, &assumptions)?;
-                    warn_once(warned, warnings);
+                    self.warn(&warnings);
                     let (target, loaded) = (target.clone(), Vec::new());
                     variants.push(Variant { simulated, target, assumptions, executable, loaded });
                 }
@@ -79,29 +99,22 @@ impl Variants {
     }
 }
 
-fn warn_once(warned: &mut Vec<String>, warnings: Vec<String>) {
-    use std::io::Write;
-    for warning in warnings {
-        if !warned.contains(&warning) {
-            // A closed stderr is no reason to fail a call.
-            let _ =
-                writeln!(std::io::stderr(), "warning: {}", warning.trim_start_matches("warning: "));
-            warned.push(warning);
-        }
-    }
-}
-
-fn compile(
-    program: &Program,
-    device: &Device,
-    assumptions: &Assumptions,
-) -> Result<(Executable, Vec<String>)> {
-    glue::count_variant(device, true);
+fn compile(program: &Program, device: &Device, assumptions: &Assumptions) -> Result<Compiled> {
+    let (target, simulated) = (device.target(), glue::is_simulator(device));
     on_compiler_thread(|| {
-        let mut compilation = Compilation::new(program, device.target(), assumptions)?;
-        if !glue::is_simulator(device) {
-            compilation.lower()?;
+        let entry = if simulated { None } else { Entry::new(program, target, assumptions) };
+        let cached = entry.as_ref().and_then(Entry::read);
+        glue::count_variant(device, cached.is_none());
+        if let Some(cached) = cached {
+            return Ok(cached);
         }
-        Ok((compilation.executable, compilation.warnings))
+        let mut compilation = Compilation::new(program, target, assumptions)?;
+        if !simulated {
+            compilation.lower()?;
+            glue::strip(&mut compilation.executable);
+        }
+        let compiled = (compilation.executable, compilation.warnings);
+        entry.inspect(|entry| entry.write(&compiled));
+        Ok(compiled)
     })
 }

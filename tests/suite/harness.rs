@@ -62,6 +62,10 @@ macro_rules! register {
 }
 
 pub fn run() -> ! {
+    if std::env::var_os("NESTREL_CACHE").is_none() {
+        // SAFETY: no other thread has started.
+        unsafe { std::env::set_var("NESTREL_CACHE", "off") };
+    }
     let asked = std::env::var("NESTREL_DEVICE").unwrap_or_default();
     let gpu_required = asked.starts_with("cuda");
     let gpu = if gpu_required { Device::best() } else { Device::cuda(0) };

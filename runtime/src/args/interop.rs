@@ -11,6 +11,7 @@ use nestrel_dsl::{Element, Error, ErrorKind, Result};
 
 use super::{ArrayArg, ArrayArgMut, Owner, RawArray};
 use crate::backend::cuda;
+use crate::graph::recording;
 use crate::memory::{Allocation, Span};
 
 /// Memory of cudarc's. We order our work against its own stream, and leave cudarc to order that
@@ -84,6 +85,7 @@ pub struct CudarcMut<'a, T>(CudarcRef<'a, T>);
 impl<'a, T> CudarcRef<'a, T> {
     /// Leaves the buffer's own stream ordered after all that conflicts with the loan.
     pub(crate) fn new(memory: &'a Allocation, span: &Span, write: bool) -> Result<Self> {
+        recording::refuse("include cudarc's work")?;
         let Some(stream) = memory.home.backend.cuda() else {
             let name = &memory.home.context.name;
             let message = format!("the buffer belongs to {name}, and cudarc needs one on a GPU");

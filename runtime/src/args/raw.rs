@@ -10,6 +10,7 @@ use nestrel_dsl::{Element, Error, ErrorKind, Layout, Result};
 use super::interop::Foreign;
 use crate::backend::{MemoryKind, cuda};
 use crate::context::Kind;
+use crate::graph::recording;
 use crate::memory::{Allocation, Side, Span};
 use crate::stream::Stream;
 
@@ -101,11 +102,34 @@ impl<'a> RawArray<'a> {
     /// Orders the later work of `stream` after what other streams do with the array.
     #[inline]
     pub(crate) fn acquire(&self, stream: &Arc<Stream>, write: bool) -> Result<()> {
+        if recording::is_active() {
+            self.record(stream, write)?;
+        }
         if let Owner::Buffer(memory) = self.owner {
             return memory.acquire(stream, write);
         }
         let streams = self.foreign_stream().zip(stream.backend.cuda());
         streams.map_or(Ok(()), |(theirs, ours)| cuda::follow(ours, theirs))
+    }
+
+    /// Has this thread's recording keep the array alive. The host must be unable to borrow its
+    /// elements, since a replay borrows nothing.
+    #[cold]
+    fn record(&self, stream: &Stream, write: bool) -> Result<()> {
+        match self.owner {
+            Owner::Buffer(memory) if memory.kind == MemoryKind::Device => {
+                recording::with(|recording| {
+                    recording.check(stream).map(|()| recording.keep(memory, write))
+                })
+                .unwrap_or(Ok(()))
+            }
+            _ => recording::refuse("use an array that is not a `DeviceBuffer` or a view of one"),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_recorded(&self) -> bool {
+        matches!(self.owner, Owner::Buffer(memory) if memory.is_recorded())
     }
 
     /// Orders cudarc's later work on the array after the work of `stream` so far.

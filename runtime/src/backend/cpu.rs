@@ -1,11 +1,14 @@
 //! Launches on the CPU: ranges of blocks, shared among the cores.
 
 use std::ffi::c_void;
+use std::sync::OnceLock;
 
 use nestrel_dsl::{Error, ErrorKind, Image, Result};
 use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::{Code, Grid};
+use crate::graph::gate;
 use crate::host::{Frame, Loaded, Plan};
 use crate::stream::Stream;
 
@@ -13,6 +16,8 @@ use crate::stream::Stream;
 const WORK_PER_TASK: u64 = 100_000;
 /// More tasks than cores even out blocks of uneven cost.
 const TASKS_PER_CORE: u64 = 16;
+/// Private arrays lie on the stack.
+const WORKER_STACK_BYTES: usize = 16 << 20;
 
 /// Takes the addresses of the first block, of the one past the last, and of each argument.
 pub type CpuEntry = unsafe extern "C" fn(*mut *mut c_void);
@@ -61,16 +66,26 @@ impl Code for Entries {
             // unless both read it or both are atomic.
             unsafe { entry(pointers.as_mut_ptr().cast()) };
         };
-        match worthwhile.min(blocks) {
-            0 | 1 => run(0, blocks),
-            most => {
-                let tasks = most.min(rayon::current_num_threads() as u64 * TASKS_PER_CORE) as usize;
+        // A waiting worker of the caller's pool takes up other jobs, which might need the gate.
+        let may_wait = || !gate::is_held() || rayon::current_thread_index().is_none();
+        let most = worthwhile.min(blocks);
+        match (most > 1 && may_wait()).then(workers).flatten() {
+            None => run(0, blocks),
+            Some(pool) => {
+                let tasks = most.min(pool.current_num_threads() as u64 * TASKS_PER_CORE) as usize;
                 let start =
                     |task: usize| (u128::from(blocks) * task as u128 / tasks as u128) as u64;
                 let tasks = (0..tasks).into_par_iter().with_max_len(1);
-                tasks.for_each(|task| run(start(task), start(task + 1)));
+                pool.install(|| tasks.for_each(|task| run(start(task), start(task + 1))));
             }
         }
         Ok(())
     }
+}
+
+/// A pool of our own, in which no job ever blocks. Without one, the caller does the work.
+fn workers() -> Option<&'static ThreadPool> {
+    static POOL: OnceLock<Option<ThreadPool>> = OnceLock::new();
+    let builder = || ThreadPoolBuilder::new().thread_name(|number| format!("nestrel-{number}"));
+    POOL.get_or_init(|| builder().stack_size(WORKER_STACK_BYTES).build().ok()).as_ref()
 }

@@ -33,13 +33,17 @@ pub struct Rows {
 }
 
 impl Rows {
+    /// The destination and the source of each row.
+    fn each(self) -> impl Iterator<Item = (u64, u64)> {
+        let at = |(address, pitch): (u64, usize), row: usize| address + (row * pitch) as u64;
+        (0..self.count).map(move |row| (at(self.to, row), at(self.from, row)))
+    }
+
     /// # Safety
     /// As for [`Backend::copy_rows`].
     unsafe fn one_by_one(self, backend: &(impl Backend + ?Sized)) -> Result<()> {
-        let at = |(address, pitch): (u64, usize), row: usize| address + (row * pitch) as u64;
         // SAFETY: the caller's promise.
-        let copy = |row| unsafe { backend.copy(at(self.to, row), at(self.from, row), self.bytes) };
-        (0..self.count).try_for_each(copy)
+        self.each().try_for_each(|(to, from)| unsafe { backend.copy(to, from, self.bytes) })
     }
 }
 
@@ -106,4 +110,8 @@ pub trait Code: Send + Sync {
     /// `self` must be the code of `of`, loaded on the device of `on`, and `frame` must hold the
     /// launch's arguments as the host program made them.
     unsafe fn launch(&self, on: &Stream, of: &Loaded, grid: Grid, frame: &mut Frame) -> Result<()>;
+
+    fn cuda(&self) -> Option<&cuda::Module> {
+        None
+    }
 }

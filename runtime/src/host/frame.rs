@@ -33,6 +33,17 @@ pub struct Slot {
 }
 
 impl Frame {
+    /// What a launch needs to run later, which owns no memory.
+    pub fn snapshot(&self) -> Self {
+        let slots = self.slots.iter().map(|&Slot { address, len, width, .. }| Slot {
+            address,
+            len,
+            width,
+            ..Slot::default()
+        });
+        Self { registers: self.registers.clone(), slots: slots.collect(), ..Self::default() }
+    }
+
     /// The addresses of a launch's arguments. Each points to eight bytes, the lowest first, so it
     /// serves as a pointer to a narrower value too.
     pub fn arguments(&mut self, launch: &LaunchPlan) -> &mut [usize] {

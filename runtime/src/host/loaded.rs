@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use nestrel_dsl::ir::{Origin, Program};
-use nestrel_dsl::{Assumptions, Executable, Result};
+use nestrel_dsl::ir::{FAULT_RECORD_LEN, Origin, Program};
+use nestrel_dsl::{Assumptions, Error, ErrorKind, Executable, Result};
 
 use super::Plan;
 use crate::Device;
 use crate::backend::{Code, CpuLoader, cpu, cuda};
 use crate::context::Kind;
+use crate::graph::recording;
 use crate::memory::Allocation;
 use crate::sim::Simulation;
+use crate::stream::Stream;
 
 /// An executable with its code and tables on a device. It serves every stream of that device.
 pub struct Loaded {
@@ -38,11 +40,33 @@ impl Loaded {
         plan.launches.iter_mut().for_each(|launch| launch.launch.body = Vec::new());
         let tables = (plan.tables.iter())
             .map(|&(slot, has_twin)| match &program[plan.names.arrays[slot]].origin {
-                Origin::Table(bytes) if has_twin => Allocation::table(stream, bytes).map(Some),
+                Origin::Table(bytes) if has_twin => {
+                    recording::suspended(|| Allocation::table(stream, bytes)).map(Some)
+                }
                 _ => Ok(None),
             })
             .collect::<Result<_>>()?;
         let program = Program { body: Vec::new(), ..program.clone() };
         Ok(Self { program, assumptions: assumptions.clone(), plan, code, tables })
+    }
+
+    /// Waits for the device, and returns the fault in a record, if it holds one.
+    ///
+    /// # Safety
+    /// `address` must be that of `len` live `u64`s on the stream's device.
+    pub(crate) unsafe fn raise(&self, stream: &Stream, address: u64, len: usize) -> Result<()> {
+        let mut record = [0u64; FAULT_RECORD_LEN];
+        let bytes = len.min(FAULT_RECORD_LEN) * 8;
+        // SAFETY: both hold that many bytes, and the copy ends before `record` is read.
+        let copied = unsafe { stream.backend.copy(record.as_mut_ptr() as u64, address, bytes) };
+        copied.and(stream.synchronize())?;
+        let Some(position) = record[0].checked_sub(1) else { return Ok(()) };
+        Err(match self.program.faults.get(position as usize) {
+            Some((fault, site)) => {
+                let message = fault.message(record[1..].iter().copied());
+                Error::new(fault.kind, message).at(&self.program[*site])
+            }
+            None => Error::new(ErrorKind::Driver, "a launch recorded an unknown fault"),
+        })
     }
 }

@@ -3,7 +3,9 @@
 mod caller;
 mod frame;
 mod loaded;
+mod memory;
 mod plan;
+mod print;
 mod results;
 mod run;
 

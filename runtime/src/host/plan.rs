@@ -7,6 +7,7 @@ use nestrel_dsl::ir::{
 use nestrel_dsl::{Error, ErrorKind, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::print::Print;
 use crate::vm::{Assembler, Dialect, Names, Poly, Register, Routine};
 
 pub struct Plan {
@@ -58,6 +59,8 @@ pub enum Effect {
     Zero(usize),
     Launch(usize),
     Raise(usize),
+    Print(Print),
+    Clock(Register),
     Fail { fault: Fault, values: Box<[Poly]>, site: SiteId },
 }
 
@@ -200,6 +203,11 @@ impl<'p> Host<'p> {
                 }
                 Effect::Copy { from: to.slot(from), to: to.slot(into), site }
             }
+            StmtKind::Print { format, values, to_stderr } => {
+                let values = values.iter().map(|&value| (to.register(value), value.ty())).collect();
+                Effect::Print(Print::new(format, values, *to_stderr)?)
+            }
+            &StmtKind::Clock(var) => Effect::Clock(to.register(var)),
             &StmtKind::Zero(array) => Effect::Zero(self.device_slot(to, array)?),
             &StmtKind::Raise(record) => {
                 let slot = self.device_slot(to, record)?;

@@ -2,18 +2,20 @@
 
 use std::sync::Arc;
 
-use nestrel_dsl::ir::{Array, FAULT_RECORD_LEN, Origin, SiteId, Type};
+use nestrel_dsl::ir::{Array, Origin, SiteId, Type};
 use nestrel_dsl::{Error, ErrorKind, Result};
 
+use super::memory::HostMemory;
 use super::plan::{Binding, Effect};
 use super::results::Returned;
 use super::{Frame, Loaded, Results, Slot};
 use crate::args::{Arg, Passed, RawArray};
 use crate::backend::Grid;
 use crate::context::Kind;
+use crate::graph::{gate, recording};
 use crate::memory::{self, Side, Span, transfer};
 use crate::stream::Stream;
-use crate::vm::{self, Memory, Place, Poly};
+use crate::vm::{self, Poly};
 
 /// Runs `loaded` on arguments that have been checked against its signature and assumptions.
 pub fn call(
@@ -27,7 +29,10 @@ pub fn call(
     frame.slots.resize_with(loaded.plan.names.arrays.len(), Slot::default);
     frame.faulted = false;
     let simulated = matches!(stream.context.kind, Kind::Simulator);
-    let mut call = Call { loaded, stream, args, frame, simulated, must_wait: false };
+    let recorded = args.iter().filter_map(Arg::as_array).any(RawArray::is_recorded);
+    let _gate = recorded.then(|| gate::enter(stream.context));
+    let mut call =
+        Call { loaded, stream, args, frame, simulated, must_wait: false, unchecked: false };
     let outcome = call.enter(integers).and_then(|()| call.run()).and_then(|()| call.results());
     let left = call.leave();
     outcome.and_then(|results| left.map(|()| results))
@@ -41,6 +46,8 @@ struct Call<'c, 'a> {
     simulated: bool,
     /// Whether the caller expects the device to be idle when the call returns.
     must_wait: bool,
+    /// Whether a recording has put off the reading of a fault record until the end of its replay.
+    unchecked: bool,
 }
 
 impl<'c, 'a> Call<'c, 'a> {
@@ -94,6 +101,7 @@ impl<'c, 'a> Call<'c, 'a> {
             }
         }
         for (slot, shape) in &plan.results {
+            recording::refuse("return a result, only write to a buffer")?;
             let width = self.array(*slot).ty.bytes();
             let len = memory::count(self.extents(shape), width)?;
             self.frame.slots[*slot].make_on_host(len, width)?;
@@ -137,17 +145,22 @@ impl<'c, 'a> Call<'c, 'a> {
                 if grid.blocks == 0 {
                     return Ok(());
                 }
+                if self.unchecked {
+                    recording::refuse("call a kernel that looks for faults between its launches")?;
+                }
                 // SAFETY: the frame holds live arrays, of the shapes that the program expects.
                 unsafe { self.stream.launch(self.loaded, grid, self.frame) }
-                    .map_err(self.place(launch.site))
             }
-            Effect::Raise(slot) => {
-                let Slot { address, len, .. } = self.frame.slots[slot];
-                if self.frame.slots[slot].is_unwritten(0) {
-                    return Err(vm::unwritten(self.array(slot), 0));
-                }
-                // SAFETY: the slot is live, and the verifier has checked its type.
-                unsafe { self.loaded.raise(self.stream, address, len) }
+            Effect::Raise(slot) => self.raise(slot),
+            Effect::Print(ref print) => {
+                recording::refuse("print").map(|()| print.run(&self.frame.registers))
+            }
+            Effect::Clock(register) => {
+                recording::refuse("read the clock")?;
+                self.stream.synchronize()?;
+                let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
+                self.frame.registers[register as usize] = now.as_secs_f64().to_bits();
+                Ok(())
             }
             Effect::Fail { ref fault, ref values, site } => {
                 let values = values.iter().map(|value| value.eval(&self.frame.registers) as u64);
@@ -184,7 +197,7 @@ impl<'c, 'a> Call<'c, 'a> {
         } else {
             made.make_on_host(len, width).map_err(named)?;
         }
-        if self.simulated && (on_device || !shape.is_empty()) {
+        if self.simulated && (on_device || !shape.is_empty()) && !recording::is_active() {
             memory::refill(&mut made.written, len, false).map_err(named)?;
         }
         Ok(())
@@ -206,6 +219,22 @@ impl<'c, 'a> Call<'c, 'a> {
             None if on_device => (Span::dense(address, width, &[len]), Side::Device),
             None => (Span::dense(address, width, &[len]), Side::Pageable),
         }
+    }
+
+    fn raise(&mut self, slot: usize) -> Result<()> {
+        let Slot { address, len, .. } = self.frame.slots[slot];
+        if self.frame.slots[slot].is_unwritten(0) {
+            return Err(vm::unwritten(self.array(slot), 0));
+        }
+        if recording::with(|recording| recording.records.push((self.loaded.clone(), address, len)))
+            .is_some()
+        {
+            // No later step may reuse the record's memory.
+            (self.frame.slots[slot].block, self.unchecked) = (None, true);
+            return Ok(());
+        }
+        // SAFETY: the slot is live, and the verifier has checked its type.
+        unsafe { self.loaded.raise(self.stream, address, len) }
     }
 
     fn zero(&mut self, slot: usize) -> Result<()> {
@@ -238,6 +267,10 @@ impl<'c, 'a> Call<'c, 'a> {
             {
                 return Err(vm::unwritten(self.array(from), position));
             }
+        }
+        if recording::is_active() && source.1 == Side::Pageable {
+            // SAFETY: both are live and of one length.
+            return unsafe { transfer::record_constant(self.stream, destination.0, source.0) };
         }
         // SAFETY: both are live and of one length, and a call with host arguments ends by waiting.
         unsafe { transfer::copy(self.stream, destination, source) }
@@ -300,67 +333,4 @@ fn bind(
         unsafe { transfer::copy(stream, dense, (*span, array.side()))? };
     }
     Ok(())
-}
-
-impl Loaded {
-    /// Waits for the device, and returns the fault in a record, if it holds one.
-    ///
-    /// # Safety
-    /// `address` must be that of `len` live `u64`s on the stream's device.
-    pub(crate) unsafe fn raise(&self, stream: &Stream, address: u64, len: usize) -> Result<()> {
-        let mut record = [0u64; FAULT_RECORD_LEN];
-        let bytes = len.min(FAULT_RECORD_LEN) * 8;
-        // SAFETY: both hold that many bytes, and the copy ends before `record` is read.
-        let copied = unsafe { stream.backend.copy(record.as_mut_ptr() as u64, address, bytes) };
-        copied.and(stream.synchronize())?;
-        let Some(position) = record[0].checked_sub(1) else { return Ok(()) };
-        Err(match self.program.faults.get(position as usize) {
-            Some((fault, site)) => {
-                let message = fault.message(record[1..].iter().copied());
-                Error::new(fault.kind, message).at(&self.program[*site])
-            }
-            None => Error::new(ErrorKind::Driver, "a launch recorded an unknown fault"),
-        })
-    }
-}
-
-struct HostMemory<'m> {
-    loaded: &'m Loaded,
-    slots: &'m mut [Slot],
-    faulted: bool,
-}
-
-impl HostMemory<'_> {
-    #[cold]
-    fn report(&self, place: &Place, error: impl FnOnce(&Array) -> Error) -> Error {
-        let Loaded { program, plan, .. } = self.loaded;
-        error(&program[plan.names.arrays[place.slot]]).at(&program[place.site])
-    }
-
-    #[inline]
-    fn position(&self, place: &Place, offset: i128) -> Result<usize> {
-        let slot = &self.slots[place.slot];
-        (slot.position(offset))
-            .ok_or_else(|| self.report(place, |array| vm::out_of_bounds(array, offset, slot.len)))
-    }
-}
-
-impl Memory for HostMemory<'_> {
-    #[inline]
-    fn load(&mut self, place: &Place, offset: i128) -> Result<u64> {
-        let (slot, position) = (&self.slots[place.slot], self.position(place, offset)?);
-        if slot.is_unwritten(position) && !self.faulted {
-            return Err(self.report(place, |array| vm::unwritten(array, position)));
-        }
-        // SAFETY: the plan keeps every array that the host touches in dense host memory.
-        Ok(unsafe { slot.read(position) })
-    }
-
-    #[inline]
-    fn store(&mut self, place: &Place, offset: i128, bits: u64) -> Result<()> {
-        let position = self.position(place, offset)?;
-        // SAFETY: as in `load`; the verifier allows no store to a table or an immutable argument.
-        unsafe { self.slots[place.slot].write(position, bits) };
-        Ok(())
-    }
 }

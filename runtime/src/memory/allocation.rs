@@ -1,6 +1,6 @@
 //! Memory that outlives a call, and the ordering of the streams that use it.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
 use nestrel_dsl::Result;
@@ -22,6 +22,8 @@ pub struct Allocation {
     users: Mutex<Vec<Arc<Stream>>>,
     /// A bit for each of the users, so that the usual case takes no lock.
     mask: AtomicU64,
+    /// Whether a graph may use it. See [`crate::graph::gate`].
+    recorded: AtomicBool,
 }
 
 fn bit(stream: &Stream) -> u64 {
@@ -33,11 +35,11 @@ impl Allocation {
     pub fn new(home: &Arc<Stream>, kind: MemoryKind, bytes: usize) -> Result<Arc<Self>> {
         let block = match kind {
             _ if bytes == 0 => Block::EMPTY,
-            MemoryKind::Device => home.allocate(bytes)?,
+            MemoryKind::Device => home.pool.take(home, bytes)?,
             _ => Block { address: home.reserve(kind, bytes)?, bytes },
         };
         let (users, mask) = (Mutex::new(vec![home.clone()]), AtomicU64::new(bit(home)));
-        Ok(Arc::new(Self { home: home.clone(), kind, block, users, mask }))
+        Ok(Arc::new(Self { home: home.clone(), kind, block, users, mask, recorded: false.into() }))
     }
 
     /// The device's one copy of a table.
@@ -58,6 +60,15 @@ impl Allocation {
 
     pub fn address(&self) -> u64 {
         self.block.address
+    }
+
+    pub fn mark_recorded(&self) {
+        self.recorded.store(true, Ordering::Release);
+    }
+
+    #[inline]
+    pub fn is_recorded(&self) -> bool {
+        self.recorded.load(Ordering::Acquire)
     }
 
     /// Orders the later work of `stream` after all that it could conflict with on other streams.
@@ -104,7 +115,7 @@ impl Drop for Allocation {
         let Block { address, bytes } = self.block;
         if self.kind == MemoryKind::Device {
             if self.acquire(&self.home, true).is_ok() {
-                self.home.free(Block { address, bytes });
+                self.home.pool.give(&*self.home.backend, Block { address, bytes });
             }
         } else if bytes > 0 && self.wait(true).is_ok() {
             // SAFETY: every stream that used the memory has finished with it.

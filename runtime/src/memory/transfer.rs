@@ -6,6 +6,7 @@ use super::span::Axes;
 use super::staging::{Direction, Transfer};
 use super::{Side, Span};
 use crate::backend::Rows;
+use crate::graph::recording;
 use crate::stream::Stream;
 
 /// Copies one array to another, in stream order. A pageable destination is filled on return.
@@ -17,6 +18,9 @@ use crate::stream::Stream;
 /// the allocator's memory, which the driver reads at once; a caller's slice could be pinned.
 pub unsafe fn copy(stream: &Stream, to: (Span, Side), from: (Span, Side)) -> Result<()> {
     let ((mut to, to_side), (mut from, from_side)) = (to, from);
+    if to_side != Side::Device || from_side != Side::Device {
+        recording::refuse("copy to or from the host, nor let it see what the device computes")?;
+    }
     if from.len() == 0 {
         return Ok(());
     }
@@ -76,6 +80,20 @@ unsafe fn copy_rows(stream: &Stream, to: &Span, from: &Span) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe { stream.copy_rows(Rows { to: side(to, 0), from: side(from, 1), bytes, count }) }
     })
+}
+
+/// Uploads dense pageable memory now, and records a copy from there to `to`.
+///
+/// # Safety
+/// As for [`copy`], with the allocator's memory as the source.
+pub unsafe fn record_constant(stream: &Stream, to: Span, from: Span) -> Result<()> {
+    let uploaded = recording::with(|recording| {
+        let constant = (from.to_dense(recording.reserve(from.bytes())?.address), Side::Device);
+        // SAFETY: the caller's promise, and the block has room for the array.
+        unsafe { copy(&recording.stream, constant, (from, Side::Pageable)) }.map(|()| constant)
+    });
+    // SAFETY: the caller's promise, and the recording owns the constant.
+    unsafe { copy(stream, (to, Side::Device), uploaded.unwrap_or(Ok((from, Side::Pageable)))?) }
 }
 
 /// Zeroes the elements of an array on the device, and not its gaps.

@@ -4,6 +4,8 @@
 mod code;
 mod memory;
 mod races;
+#[cfg(test)]
+mod tests;
 
 use code::{Body, Effect};
 use memory::{Memories, report};

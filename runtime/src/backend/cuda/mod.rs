@@ -1,5 +1,6 @@
 //! The CUDA driver.
 
+mod graph;
 mod module;
 mod open;
 
@@ -10,11 +11,15 @@ use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUresult};
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
+pub use graph::Graph;
 pub use module::Module;
 use nestrel_dsl::{Error, ErrorKind, Result};
 pub use open::{count, describe, open};
 
 use super::{Backend, Mark, MemoryKind, Rows};
+
+/// The most bytes between the rows of one copy.
+const LONGEST_PITCH: usize = i32::MAX as usize;
 
 /// Turns the driver's verdict into ours. `action` completes "could not".
 pub trait Checked<T> {
@@ -158,7 +163,7 @@ impl Backend for Cuda {
     unsafe fn copy_rows(&self, rows: Rows) -> Result<()> {
         // SAFETY: the caller's promise.
         let one_by_one = || unsafe { rows.one_by_one(self) };
-        if rows.count == 1 || rows.to.1.max(rows.from.1) > i32::MAX as usize {
+        if rows.count == 1 || rows.to.1.max(rows.from.1) > LONGEST_PITCH {
             return one_by_one();
         }
         let copy = sys::CUDA_MEMCPY2D {

@@ -69,6 +69,34 @@ impl Module {
         Err(Error::new(ErrorKind::Compile, message))
     }
 
+    /// Holds a launch against the limits, and describes it with pointers into `frame`.
+    #[inline]
+    pub(super) fn prepare(
+        &self,
+        of: &Loaded,
+        grid: Grid,
+        frame: &mut Frame,
+    ) -> Result<sys::CUDA_KERNEL_NODE_PARAMS> {
+        let (func, registers) = self.functions[grid.position];
+        let launch = &of.plan.launches[grid.position];
+        let (Grid { blocks, shared_bytes, .. }, threads) = (grid, launch.launch.threads);
+        self.gpu.check_launch(blocks, threads, shared_bytes, registers, launch.args.len())?;
+        Ok(sys::CUDA_KERNEL_NODE_PARAMS {
+            func,
+            gridDimX: blocks as u32,
+            gridDimY: 1,
+            gridDimZ: 1,
+            blockDimX: threads,
+            blockDimY: 1,
+            blockDimZ: 1,
+            sharedMemBytes: shared_bytes as u32,
+            kernelParams: frame.arguments(launch).as_mut_ptr().cast(),
+            extra: null_mut(),
+            kern: null_mut(),
+            ctx: null_mut(),
+        })
+    }
+
     fn function(&self, LaunchPlan { launch, .. }: &LaunchPlan) -> Result<(sys::CUfunction, u32)> {
         use result::function::{get_function_attribute, set_function_attribute};
         let name = CString::new(launch.name.as_bytes()).unwrap_or_default();
@@ -113,17 +141,19 @@ fn load_image(form: &str, bytes: &[u8]) -> Result<sys::CUmodule> {
 
 impl Code for Module {
     unsafe fn launch(&self, on: &Stream, of: &Loaded, grid: Grid, frame: &mut Frame) -> Result<()> {
-        let (function, registers) = self.functions[grid.position];
-        let launch = &of.plan.launches[grid.position];
-        let (Grid { blocks, shared_bytes, .. }, threads) = (grid, launch.launch.threads);
-        self.gpu.check_launch(blocks, threads, shared_bytes, registers, launch.args.len())?;
         let Some(stream) = on.backend.cuda() else { unreachable!("code runs on its own device") };
-        let (blocks, shared, stream) = (blocks as u32, shared_bytes as u32, enter(stream)?);
-        let arguments = frame.arguments(launch).as_mut_ptr().cast();
+        let sys::CUDA_KERNEL_NODE_PARAMS {
+            func,
+            gridDimX: blocks,
+            blockDimX: threads,
+            sharedMemBytes: shared,
+            kernelParams: arguments,
+            ..
+        } = self.prepare(of, grid, frame)?;
         // SAFETY: the caller's promise. The driver copies the arguments before it returns.
         unsafe {
             sys::cuLaunchKernel(
-                function,
+                func,
                 blocks,
                 1,
                 1,
@@ -131,12 +161,16 @@ impl Code for Module {
                 1,
                 1,
                 shared,
-                stream,
+                enter(stream)?,
                 arguments,
                 null_mut(),
             )
         }
         .or_fail("launch a kernel")
+    }
+
+    fn cuda(&self) -> Option<&Self> {
+        Some(self)
     }
 }
 

@@ -1,0 +1,94 @@
+//! The stored form of an executable, spelt out so that it does not follow the Rust types.
+//!
+//! Files that earlier releases wrote must still open. A variant may be added under a new number,
+//! and Rust names and orders may change freely; any other change needs a new `VERSION` with a
+//! reader for the old one.
+
+use nestrel_dsl::ir::*;
+use nestrel_dsl::{
+    Assumptions, ErrorKind, Executable, Gpu, Image, Layout, Processor, Range, Target,
+};
+
+use super::codec::{Reader, Stored, Writer, choices, records, stored_as};
+
+stored_as! {
+    ArrayId: |id, to| id.0.put(to), |from| u32::get(from).map(Self);
+    SiteId: |id, to| id.0.put(to), |from| u32::get(from).map(Self);
+    Target: |target, to| target.processor().put(to), |from| Processor::get(from).map(Self::new);
+    Index: |index, to| (index.terms().to_vec(), index.constant_part()).put(to),
+        |from| Some(Self::from_terms(Stored::get(from)?, Stored::get(from)?));
+}
+
+records! {
+    Executable { program, assumptions, target, images }
+    Assumptions { ranges, layouts }
+    Range { min, max, multiple }
+    Gpu {
+        arch, multiprocessors, threads_per_multiprocessor, threads_per_block, blocks_per_launch,
+        registers_per_block, shared_bytes_per_block, parameter_bytes
+    }
+    Program { signature, body, arrays, sites, faults, var_count }
+    Signature { name, sizes, params, results, must_be_parallel }
+    Size { name, var }
+    Param { name, kind }
+    Array { name, ty, shape, space, origin, strides, aligned }
+    Site { kernel, file, line, column, floats }
+    FloatMode { strict, deterministic, fast_math, tf32 }
+    Stmt { kind, at }
+    Access { array, index }
+    Loop { var, name, count, body, mapping, hints }
+    Hints { mapping, tile, unroll }
+    Repeat { var, limit, stop, body }
+    Check { holds, fault, values }
+    Fault { kind, text }
+    Launch {
+        name, blocks, threads, block_var, thread_var, args, shared, shared_bytes, work_per_block,
+        body
+    }
+    Term { atoms, coefficient }
+    Var { id, ty }
+    Scalar { ty, bits }
+}
+
+choices! {
+    Image { 0 Cubin(bytes), 1 Ptx(text), 2 Cpu(text) }
+    Layout { 0 Aligned, 1 Dense, 2 Strided }
+    Processor { 0 Cpu { cores }, 1 Gpu(gpu) }
+    ParamKind { 0 Scalar(var), 1 Array { array, shape, writable } }
+    Space { 0 Unplaced, 1 Host, 2 Global, 3 Shared, 4 Private }
+    Origin { 0 Param, 1 Result, 2 Temporary, 3 Table(bytes), 4 Twin(of) }
+    StmtKind {
+        0 Let { var, value }, 1 Load { var, from, mask }, 2 Store { to, value }, 3 Alloc(array),
+        4 For(each), 5 Repeat(repeat), 6 If { condition, then, otherwise }, 7 Check(check),
+        8 Launch(launch), 9 Copy { from, to }, 10 Zero(array), 11 Raise(record),
+        12 LoadVector { vars, from, mask }, 13 StoreVector { to, values },
+        14 Atomic { old, op, to, value }, 15 Barrier, 16 Shuffle { var, mode, value, lane },
+        17 Print { format, values, to_stderr }, 18 Clock(var),
+    }
+    Rvalue { 0 Op(op, operands), 1 Index(index), 2 NonNegative(index), 3 IsZero(index) }
+    Mapping { 0 Serial, 1 Parallel, 2 Blocks, 3 Threads }
+    LaunchArg { 0 Array(array), 1 Scalar(var) }
+    AtomicOp { 0 Apply(op), 1 SetIfZero }
+    ShuffleMode { 0 Lane, 1 Xor, 2 Up, 3 Down }
+    Atom { 0 Var(var), 1 Div(pair), 2 Min(pair), 3 Max(pair) }
+    Value { 0 Const(scalar), 1 Var(var) }
+    Type {
+        0 Bool, 1 I8, 2 I16, 3 I32, 4 I64, 5 U8, 6 U16, 7 U32, 8 U64, 9 F16, 10 BF16, 11 F32, 12 F64,
+    }
+    Op {
+        0 Add, 1 Sub, 2 Mul, 3 Div, 4 Rem, 5 Neg, 6 Abs, 7 Min, 8 Max, 9 Eq, 10 Ne, 11 Lt, 12 Le,
+        13 And, 14 Or, 15 Xor, 16 Not, 17 Shl, 18 Shr, 19 MulHigh, 20 CountOnes, 21 LeadingZeros,
+        22 TrailingZeros, 23 Select, 24 Cast, 25 Bitcast, 26 Fma, 27 Math(function), 28 Minimum,
+        29 Maximum,
+    }
+    Math {
+        0 Floor, 1 Ceil, 2 Trunc, 3 Round, 4 RoundTiesEven, 5 Sqrt, 6 Rsqrt, 7 Cbrt, 8 Exp, 9 Exp2,
+        10 ExpM1, 11 Ln, 12 Log2, 13 Log10, 14 Ln1p, 15 Sin, 16 Cos, 17 Tan, 18 Asin, 19 Acos,
+        20 Atan, 21 Sinh, 22 Cosh, 23 Tanh, 24 Asinh, 25 Acosh, 26 Atanh, 27 Erf, 28 Atan2, 29 Powf,
+        30 Copysign,
+    }
+    ErrorKind {
+        0 Shape, 1 Assertion, 2 OutOfBounds, 3 Arithmetic, 4 OutOfMemory, 5 NoDevice, 6 WrongDevice,
+        7 Compile, 8 Driver,
+    } => ErrorKind::Driver;
+}
