@@ -5,6 +5,7 @@ mod harness;
 mod compiler;
 mod language;
 mod random;
+mod runtime;
 
 fn main() {
     harness::run();
