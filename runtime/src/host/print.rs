@@ -50,12 +50,8 @@ impl Print {
                 continue;
             }
             let digits = "0123456789";
-            let options = [
-                take("-+ #0", 5),
-                take(digits, MOST_DIGITS),
-                take(".", 1),
-                take(digits, MOST_DIGITS),
-            ];
+            let (flags, width, point) = (take("-+ #0", 5), take(digits, MOST_DIGITS), take(".", 1));
+            let options = [flags, width, point, take(digits, point.len() * MOST_DIGITS)];
             take("hlLjzt", 2);
             let letter = take("diuoxXcfFeEgGaA", 1).chars().next();
             let letter =
