@@ -30,3 +30,8 @@ pub mod prelude {
     pub use crate::{Device, DeviceBuffer, ErrorKind, Flat as _, FlatHost as _, Kernel, Target};
     pub use crate::{Element, Float, Integer, Number, Signed, bf16, f16, gpu_kernel};
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/language.md")]
+#[doc = include_str!("../docs/builder.md")]
+struct LanguageManual;

@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::quote;
 use syn::{Expr, ExprIndex, ExprReference, ExprRepeat, RangeLimits, Result};
 
-use super::{Code, Form, Meets, Spot, Translator, source};
+use super::{Code, Form, Meets, Shape, Spot, Translator, source};
 use crate::parse::{ArrayType, Holder, bare, extents, name_of};
 
 impl Translator {
@@ -19,7 +19,11 @@ impl Translator {
         let dropped =
             subscripts.iter().filter(|axis| !matches!(bare(axis), Expr::Range(_))).count();
         let tokens = subscripted(&array, &axes, dropped, spot);
-        Ok(Code::new(Form::Place, array.class, tokens))
+        Ok(Code::new(
+            Form::Place,
+            self.classes.subscripted(&array, axes.len(), dropped, spot),
+            tokens,
+        ))
     }
 
     fn axis(&mut self, subscript: &Expr) -> Result<TokenStream> {
@@ -49,8 +53,13 @@ impl Translator {
             bail!(reference, "cannot borrow `{name}` as mutable; declare it with `let mut {name}`");
         }
         let place = self.place(&reference.expr)?;
+        if mutable {
+            self.classes.expect_writable(&place.class, spot);
+        }
         let name = if mutable { "borrow_mut" } else { "borrow" };
-        Ok(Code::new(Form::Value, place.class, spot.call(name, place.tokens)))
+        let class =
+            place.class.reshaped(|shape| Shape { writable: mutable, reference: true, ..shape });
+        Ok(Code::new(Form::Value, class, spot.call(name, place.tokens)))
     }
 
     /// `[x; N]`, `[x; [M, N]]` and `[[x; N]; M]`
@@ -67,7 +76,7 @@ impl Translator {
         let shape = lengths.into_iter().map(|length| self.usize(length));
         let shape = shape.collect::<Result<Vec<_>>>()?;
         let tokens = spot.call("repeated", quote!(#element, [#(#shape),*]));
-        Ok(Code::new(Form::Value, element.class, tokens))
+        Ok(Code::new(Form::Value, element.class.array(shape.len()), tokens))
     }
 
     /// `[a, b]` and `[[a, b], [c, d]]`
@@ -88,14 +97,10 @@ impl Translator {
             shape.push(length);
         }
         let class = self.classes.fresh(Meets::Nothing);
-        let mut elements = Vec::new();
-        for expr in level {
-            let element = self.scalar(expr)?;
-            self.classes.unify(&class, &element.class);
-            elements.push(element);
-        }
+        let elements = level.into_iter().map(|element| self.scalar_like(&class, element));
+        let elements = elements.collect::<Result<Vec<_>>>()?;
         let tokens = spot.call("listed", quote!(&[#(#elements),*], [#(#shape),*]));
-        Ok(Code::new(Form::Value, class, tokens))
+        Ok(Code::new(Form::Value, class.array(shape.len()), tokens))
     }
 
     /// Checks the extents of the array called `name`, but for those that `skip` picks.

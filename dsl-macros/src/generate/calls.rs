@@ -1,10 +1,12 @@
 //! Calls of kernels, and of the few functions of std that a kernel knows.
 
+use std::collections::HashMap;
+
 use quote::{quote, quote_spanned};
 use syn::{Expr, ExprCall, Ident, PathArguments, Result, Type, parse_quote};
 
-use super::{Code, Form, Meets, Spot, Translator, value_type};
-use crate::parse::{bare, is_primitive, name_of};
+use super::{Class, Code, Form, Meets, Spot, Translator, source, value_type};
+use crate::parse::{Signature, bare, is_primitive, name_of};
 
 /// The type in `Type::item`, as far as spelling can tell.
 pub fn owner(expr: &Expr) -> Option<Type> {
@@ -40,12 +42,13 @@ impl Translator {
         match (&names[..], &arguments[..]) {
             ([.., "mem", "swap"], &[a, b]) => {
                 let (a, b) = (self.swapped(a)?, self.swapped(b)?);
-                self.classes.unify(&a.class, &b.class);
+                self.classes.expect_like(&a.class, &b, spot);
                 return Ok(Code::unit(spot.call("swap", quote!(#a, #b))));
             }
             ([.., "cmp", name @ ("min" | "max")], &[a, b]) => {
-                let (a, b) = (self.scalar(a)?, self.scalar(b)?);
-                self.classes.unify(&a.class, &b.class);
+                let a = self.scalar(a)?;
+                let b = self.scalar_like(&a.class, b)?;
+                self.classes.need(&a.class, "Integer", spot, format!("`cmp::{name}`"));
                 return Ok(Code::new(
                     Form::Scalar,
                     a.class.clone(),
@@ -74,14 +77,42 @@ impl Translator {
             }
         }
         let inline = quote_spanned!(last.ident.span()=> ::inline);
+        let siblings = self.siblings.clone();
+        let is_callee = |sibling: &&Signature| names.len() == 1 && sibling.name == last.ident;
+        let sibling = siblings.iter().find(is_callee).filter(|f| !f.attributes.conditional);
+        let (params, result) = match sibling {
+            Some(Signature { name, params, .. }) if params.len() != arguments.len() => bail!(
+                call,
+                "`{name}` takes {} argument(s), and no device, inside a kernel",
+                params.len()
+            ),
+            Some(signature) => self.instantiate(signature, !generics.is_none()),
+            None => {
+                let mut foreign = || self.classes.fresh(Meets::Foreign);
+                (arguments.iter().map(|_| foreign()).collect(), foreign())
+            }
+        };
         let mut values = Vec::new();
-        for argument in arguments {
-            let (value, foreign) = (self.value(argument)?, self.classes.fresh(Meets::Foreign));
-            self.classes.unify(&value.class, &foreign);
+        for (argument, param) in arguments.into_iter().zip(params) {
+            let value = self.value(argument)?;
+            self.classes.expect_like(&param, &value, Spot::expr(argument));
             values.push(value);
         }
         let tokens = spot.apply(quote!(#path #inline #generics), quote!(#(#values),*));
-        Ok(Code::new(Form::Value, self.classes.fresh(Meets::Foreign), tokens))
+        Ok(Code::new(Form::Value, result, tokens))
+    }
+
+    /// The classes of the parameters and of the result, for one call.
+    fn instantiate(&mut self, signature: &Signature, explicit: bool) -> (Vec<Class>, Class) {
+        let meets = if explicit { Meets::Foreign } else { Meets::Nothing };
+        let generics: HashMap<_, _> = (signature.generics.type_params())
+            .map(|generic| (generic.ident.to_string(), self.classes.fresh(meets)))
+            .collect();
+        let mut class = |ty: &Type| {
+            generics.get(source(ty).trim()).cloned().unwrap_or_else(|| self.classes.of_type(ty))
+        };
+        let params = signature.params.iter().map(|param| param.ty.class(&mut class)).collect();
+        (params, signature.result.class(&mut class))
     }
 
     /// An argument of `mem::swap`. In Rust `&mut r`, for a `let mut r` that holds a reference,
@@ -92,6 +123,17 @@ impl Translator {
             && let Some(name) = name_of(&reference.expr)
             && self.local(name).is_some_and(|local| local.mutable)
         {
+            if self
+                .local(name)
+                .and_then(|local| local.class.shape())
+                .is_some_and(|shape| shape.reference)
+            {
+                bail!(
+                    argument,
+                    "this would exchange references, which cannot be made to point elsewhere; \
+                     write `{name}` without `&mut` to exchange elements, or swap the arrays themselves"
+                );
+            }
             let spot = Spot::expr(argument);
             code.tokens = spot.call("borrow_mut", spot.call("storage", quote!(#name)));
         }
@@ -107,7 +149,7 @@ impl Translator {
         spot: Spot,
     ) -> Result<Code> {
         let traits = ["Float", "Integer", "Number", "Signed", "Ord", "Default"];
-        let is_trait = traits.contains(&&*super::source(ty));
+        let is_trait = traits.contains(&&*source(ty));
         let ty = if is_trait { &parse_quote!(_) } else { ty };
         let (class, value) = (self.classes.of_type(ty), value_type(ty));
         let tokens = match (&*name.to_string(), arguments) {
@@ -118,11 +160,14 @@ impl Translator {
                 spot.call_as("cast", ty, self.scalar(argument)?.tokens)
             }
             ("from_f32" | "from_f64" | "from_bits", [argument]) => {
-                spot.apply(quote!(<#value>::#name), self.scalar(argument)?.tokens)
+                let source = match &name.to_string()["from_".len()..] {
+                    "bits" => self.classes.fresh(Meets::Foreign),
+                    float => self.classes.named(float),
+                };
+                spot.apply(quote!(<#value>::#name), self.scalar_like(&source, argument)?.tokens)
             }
             (_, [receiver, rest @ ..]) => {
-                let mut code = self.scalar(receiver)?;
-                self.classes.unify(&class, &code.class);
+                let mut code = self.scalar_like(&class, receiver)?;
                 code.tokens = Spot::expr(receiver).call_as("typed", value, code.tokens);
                 return self.scalar_method(code, name, rest, spot);
             }

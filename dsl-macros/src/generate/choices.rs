@@ -52,6 +52,7 @@ impl Translator {
                 Some(otherwise) => self.expr(otherwise, want)?,
                 None => Code::unit(at.block(quote!())),
             };
+            let at = branch.else_branch.as_ref().map_or(at, |(_, otherwise)| Spot::expr(otherwise));
             arms.push(Arm::new(None, last, at));
             return Ok(self.choice(arms, spot, want));
         }
@@ -62,11 +63,11 @@ impl Translator {
         let (mut arms, mut patterns) = (Vec::new(), quote!());
         for (position, arm) in choice.arms.iter().enumerate() {
             let Attributes { forwarded, conditional, .. } =
-                Attributes::parse(&arm.attrs, Site::Other)?;
+                self.attributes(&arm.attrs, Site::Other)?;
             let (pattern, guard) = (&arm.pat, arm.guard.as_ref().map(|_| quote!(if true)));
             patterns.extend(quote!(#forwarded #pattern #guard => {}));
             let at = Spot::of(pattern);
-            let subject = Code::new(subject.form, subject.class.clone(), quote!(#name));
+            let subject = subject.named(&name);
             arms.push(self.scoped(|this| {
                 let (bindings, mut test) = this.arm(pattern, subject)?;
                 if let Some((_, guard)) = &arm.guard {
@@ -84,7 +85,7 @@ impl Translator {
                 }
                 let mut body = this.expr(&arm.body, want)?;
                 if want == Want::Value && !body.diverges() {
-                    body = body.read(Spot::expr(&arm.body));
+                    body = this.read(body, Spot::expr(&arm.body));
                 }
                 let attributes = if conditional { forwarded } else { quote!() };
                 Result::Ok(Arm { attributes, bindings, test, body, spot: at })
@@ -118,7 +119,7 @@ impl Translator {
         for Arm { attributes, bindings, test, body, spot } in arms {
             let taken = match &label {
                 Some(label) if valued && !body.diverges() => {
-                    self.gather(&mut class, &body.class);
+                    self.gather(&mut class, &body.class, spot);
                     spot.call("exit", quote!(#label, #body))
                 }
                 Some(label) if !body.diverges() => {

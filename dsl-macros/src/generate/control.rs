@@ -62,11 +62,12 @@ impl Translator {
         &mut self,
         jump: Jump,
         label: Option<&Label>,
+        class: Option<Class>,
         spot: Spot,
         inside: impl FnOnce(&mut Self) -> Result<Code>,
     ) -> Result<(Target, Code)> {
         let (label, variable) = (label.map(|label| label.name.clone()), self.temporary(spot));
-        self.targets.push(Target { jump, label, variable, class: None, used: false });
+        self.targets.push(Target { jump, label, variable, class, used: false });
         let code = inside(self);
         Ok((self.targets.pop().expect("it was pushed above"), code?))
     }
@@ -80,12 +81,12 @@ impl Translator {
         inside: impl FnOnce(&mut Self) -> Result<Code>,
     ) -> Result<Code> {
         let (Target { variable, mut class, used, .. }, body) =
-            self.target(jump, label, spot, inside)?;
+            self.target(jump, label, None, spot, inside)?;
         if !used {
             return Ok(body);
         }
         if !body.diverges() {
-            self.gather(&mut class, &body.class);
+            self.gather(&mut class, &body.class, spot);
         }
         let begin = spot.call("begin_block", quote!());
         let end = finish("end_block", &variable, &body, spot);
@@ -151,10 +152,14 @@ impl Translator {
         match bare(expr) {
             Expr::Range(syn::ExprRange { start: Some(start), limits, end, .. }) => {
                 let start = self.scalar(start)?;
-                let tokens = match end.as_deref().map(|end| self.scalar(end)).transpose()? {
+                self.classes.need(&start.class, "Integer", spot, "a range".into());
+                let tokens = match end
+                    .as_deref()
+                    .map(|end| self.scalar_like(&start.class, end))
+                    .transpose()?
+                {
                     None => spot.call("range_from", quote!(#start)),
                     Some(end) => {
-                        self.classes.unify(&start.class, &end.class);
                         let inclusive = matches!(limits, RangeLimits::Closed(_));
                         spot.call("range", quote!(#start, #end, #inclusive))
                     }
@@ -230,7 +235,7 @@ impl Translator {
             None => Code::unit(spot.tuple(&[] as &[Code])),
         };
         let mut class = self.targets[position].class.take();
-        self.gather(&mut class, &value.class);
+        self.gather(&mut class, &value.class, spot);
         let target = &mut self.targets[position];
         (target.class, target.used) = (class, true);
         let label = &target.variable;

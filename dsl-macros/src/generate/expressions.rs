@@ -1,15 +1,30 @@
 //! Literals, names, operators, casts and assignments.
 
 use quote::{ToTokens, quote};
-use syn::{BinOp, Expr, ExprBinary, ExprCast, Lit, Member, Result, Type, UnOp};
+use syn::{BinOp, Expr, ExprBinary, ExprCast, Lit, Member, Result, UnOp};
 
-use super::{Class, Code, Form, Meets, Spot, Translator, Want, source};
+use super::{Class, Code, Form, Known, Meets, Spelling, Spot, Translator, Want, source};
 use crate::parse::{Scalars, bare, is_primitive, name_of};
+
+/// The constants of an element type that have that type.
+const OWN_CONSTANTS: &[&str] = &[
+    "ZERO",
+    "ONE",
+    "MIN",
+    "MAX",
+    "INFINITY",
+    "NEG_INFINITY",
+    "NAN",
+    "EPSILON",
+    "MIN_POSITIVE",
+    "PI",
+    "E",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Family {
-    /// The operands and the result have one type.
-    Uniform,
+    /// The operands and the result have one type, with this trait.
+    Uniform(&'static str),
     Shift,
     Comparison,
     Lazy,
@@ -20,14 +35,14 @@ fn operator(op: BinOp) -> Result<(&'static str, Family, bool)> {
     use BinOp::*;
     use Family::*;
     let (name, family) = match op {
-        Add(_) | AddAssign(_) => ("add", Uniform),
-        Sub(_) | SubAssign(_) => ("sub", Uniform),
-        Mul(_) | MulAssign(_) => ("mul", Uniform),
-        Div(_) | DivAssign(_) => ("div", Uniform),
-        Rem(_) | RemAssign(_) => ("rem", Uniform),
-        BitAnd(_) | BitAndAssign(_) => ("and", Uniform),
-        BitOr(_) | BitOrAssign(_) => ("or", Uniform),
-        BitXor(_) | BitXorAssign(_) => ("xor", Uniform),
+        Add(_) | AddAssign(_) => ("add", Uniform("Number")),
+        Sub(_) | SubAssign(_) => ("sub", Uniform("Number")),
+        Mul(_) | MulAssign(_) => ("mul", Uniform("Number")),
+        Div(_) | DivAssign(_) => ("div", Uniform("Number")),
+        Rem(_) | RemAssign(_) => ("rem", Uniform("Number")),
+        BitAnd(_) | BitAndAssign(_) => ("and", Uniform("Bitwise")),
+        BitOr(_) | BitOrAssign(_) => ("or", Uniform("Bitwise")),
+        BitXor(_) | BitXorAssign(_) => ("xor", Uniform("Bitwise")),
         Shl(_) | ShlAssign(_) => ("shl", Shift),
         Shr(_) | ShrAssign(_) => ("shr", Shift),
         Eq(_) => ("eq", Comparison),
@@ -109,18 +124,20 @@ impl Translator {
             }
             Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => {
                 let reference = self.place(&unary.expr)?;
-                Ok(Code::new(Form::Place, reference.class, spot.call("deref", reference.tokens)))
+                Ok(reference.dereferenced(spot))
             }
             Expr::Unary(unary) => {
-                let name = if matches!(unary.op, UnOp::Neg(_)) { "neg" } else { "not" };
+                let negates = matches!(unary.op, UnOp::Neg(_));
+                let (name, family) = if negates { ("neg", "Signed") } else { ("not", "Bitwise") };
                 let operand = self.scalar(&unary.expr)?;
+                self.classes.need(&operand.class, family, spot, format!("`{}`", source(&unary.op)));
                 Ok(Code::new(Form::Scalar, operand.class, spot.call(name, operand.tokens)))
             }
             Expr::Binary(binary) if assigns(binary) => self.compound(binary, spot),
             Expr::Binary(binary) => self.chain(binary, spot),
             Expr::Assign(assign) => {
                 let value = self.value(&assign.right)?;
-                Ok(Code::unit(self.assign(&assign.left, value, spot)?))
+                Ok(Code::unit(self.assign(&assign.left, value, Spot::expr(&assign.right))?))
             }
             Expr::Cast(cast) => self.cast(cast, spot),
             Expr::Reference(reference) => self.borrow(reference, spot),
@@ -142,9 +159,18 @@ impl Translator {
     }
 
     fn literal(&mut self, expr: &Expr, sign: &str, lit: &Lit, spot: Spot) -> Result<Code> {
-        let class = self.classes.fresh(Meets::Nothing);
-        let flexible = matches!(class, Class::One(id) if self.flexible.get(id) == Some(&true));
-        let flexible = flexible && lit.suffix().is_empty();
+        let class = match lit {
+            Lit::Bool(_) => self.classes.named("bool"),
+            Lit::Byte(_) => self.classes.named("u8"),
+            _ if !lit.suffix().is_empty() => self.classes.named(lit.suffix()),
+            Lit::Int(_) => self.classes.literal(Known::IntegerLiteral),
+            _ => self.classes.literal(Known::FloatLiteral),
+        };
+        let spelling = match class {
+            Class::One(id) if lit.suffix().is_empty() => self.spellings.get(id).copied(),
+            _ => None,
+        };
+        let flexible = matches!(spelling, Some(Spelling::Flexible));
         let text = |digits: &str| format!("{sign}{digits}").into_token_stream();
         let tokens = match lit {
             Lit::Int(int) if flexible => spot.call("integer", text(int.base10_digits())),
@@ -153,12 +179,14 @@ impl Translator {
                 let ty = syn::Ident::new(lit.suffix(), spot.first);
                 let digits = lit.to_token_stream().to_string().replace('_', "");
                 let digits = text(digits.trim_end_matches(lit.suffix()));
-                let class = self.classes.fresh(Meets::Generic);
-                let tokens = spot.call_as("float", quote!(::nestrel::#ty), digits);
-                return Ok(Code::new(Form::Scalar, class, tokens));
+                spot.call_as("float", quote!(::nestrel::#ty), digits)
             }
             Lit::Int(_) | Lit::Float(_) | Lit::Bool(_) | Lit::Byte(_) => {
-                spot.call("constant", bare(expr).to_token_stream())
+                let ty = match spelling {
+                    Some(Spelling::Typed(name)) => syn::Ident::new(name, spot.first),
+                    _ => syn::Ident::new("_", spot.first),
+                };
+                spot.call_as("constant", ty, bare(expr).to_token_stream())
             }
             Lit::ByteStr(_) => return Ok(self.outer(expr, spot)),
             _ => bail!(lit, "a kernel has no strings or `char`s; write a byte as `b'a'`"),
@@ -176,20 +204,23 @@ impl Translator {
     }
 
     fn outer(&mut self, expr: &Expr, spot: Spot) -> Code {
-        let class = match super::calls::owner(expr) {
-            Some(ty) => self.classes.of_type(&ty),
-            None => self.classes.fresh(Meets::Foreign),
-        };
         let name = source(expr);
+        let of_own_type = OWN_CONSTANTS.contains(&name.rsplit("::").next().unwrap_or_default());
+        let class = match super::calls::owner(expr) {
+            Some(ty) if of_own_type => self.classes.of_type(&ty),
+            _ => self.classes.fresh(Meets::Foreign),
+        };
         let borrow = syn::Token![&](spot.first);
         Code::new(Form::Place, class, spot.call("outer", quote!(#borrow #expr, #name)))
     }
 
     fn variable(&mut self, name: &syn::Ident) -> Code {
         let local = self.local(name).expect("any other name is an outer one");
-        let mut generated = local.renamed.as_ref().unwrap_or(name).clone();
-        generated.set_span(generated.span().located_at(name.span()));
-        Code::new(local.form, local.class.clone(), generated.into_token_stream())
+        let tokens = match &local.renamed {
+            Some(renamed) => Spot::from(name.span()).call("scalar", quote!(#renamed)),
+            None => name.to_token_stream(),
+        };
+        Code::new(local.form, local.class.clone(), tokens)
     }
 
     /// `a + b - c ..`, without recursion on the left, so that a long sum nests no deeper.
@@ -205,12 +236,12 @@ impl Translator {
             let spot = Spot { first: spot.first, last: Spot::expr(&link.right).last };
             let (name, family, _) = operator(link.op)?;
             left = if family == Family::Lazy {
-                let test = left_spot.call_as("typed", super::value_type(quote!(bool)), left.tokens);
+                let test = self.typed(left, "bool", left_spot);
                 let (begin, right) = (spot.call(name, test), self.bool(&link.right)?);
-                self.primitive(spot.call("end_lazy", quote!(#begin, #right)))
+                self.primitive("bool", spot.call("end_lazy", quote!(#begin, #right)))
             } else {
                 let right = self.scalar(&link.right)?;
-                self.binary(name, family, left, &right, spot)
+                self.binary(link, left, &right, spot)?
             };
             if count % 16 == 0 {
                 let so_far = self.temporary(spot);
@@ -225,32 +256,48 @@ impl Translator {
         Ok(left)
     }
 
-    fn binary(&mut self, name: &str, family: Family, left: Code, right: &Code, spot: Spot) -> Code {
-        let tokens = spot.call(name, quote!(#left, #right));
-        if family != Family::Shift {
-            self.classes.unify(&left.class, &right.class);
-        }
+    fn binary(
+        &mut self,
+        binary: &ExprBinary,
+        left: Code,
+        right: &Code,
+        spot: Spot,
+    ) -> Result<Code> {
+        let ((name, family, _), right_spot) = (operator(binary.op)?, Spot::expr(&binary.right));
+        let mut need = |code: &Code, bound, spot| {
+            self.classes.need(&code.class, bound, spot, format!("`{}`", source(&binary.op)));
+        };
         match family {
-            Family::Comparison => self.primitive(tokens),
-            _ => Code::new(Form::Scalar, left.class, tokens),
+            Family::Comparison | Family::Lazy => {
+                return Ok(self.compare(name, &left, right, right_spot));
+            }
+            Family::Shift => {
+                need(&left, "Integer", spot);
+                need(right, "Integer", right_spot);
+            }
+            Family::Uniform(bound) => {
+                need(&left, bound, spot);
+                self.classes.unify(&left.class, &right.class, right_spot);
+            }
         }
+        let tokens = spot.call(name, quote!(#left, #right));
+        Ok(Code::new(Form::Scalar, left.class, tokens))
     }
 
     /// Compares two scalars with `eq`, `lt` or the like.
-    pub(super) fn compare(&mut self, name: &str, left: Code, right: &Code, spot: Spot) -> Code {
-        self.binary(name, Family::Comparison, left, right, spot)
+    pub(super) fn compare(&mut self, name: &str, left: &Code, right: &Code, spot: Spot) -> Code {
+        self.classes.unify(&left.class, &right.class, spot);
+        self.primitive("bool", spot.call(name, quote!(#left, #right)))
     }
 
     /// `place op= value`, where Rust evaluates the value first.
     fn compound(&mut self, binary: &ExprBinary, spot: Spot) -> Result<Code> {
-        let (name, family, _) = operator(binary.op)?;
         let (right, place) = (self.scalar(&binary.right)?, self.assignee(&binary.left)?);
         let left_spot = Spot::expr(&binary.left);
         let (value, target) =
             (self.temporary(Spot::expr(&binary.right)), self.temporary(left_spot));
-        let old = Code::new(Form::Place, place.class.clone(), quote!(#target)).scalar(left_spot);
-        let operand = Code::new(Form::Scalar, right.class.clone(), quote!(#value));
-        let new = self.binary(name, family, old, &operand, spot);
+        let old = self.read_scalar(place.named(&target), left_spot);
+        let new = self.binary(binary, old, &right.named(&value), spot)?;
         let store = spot.call("assign", quote!(#new, #target));
         Ok(Code::unit(spot.block(quote!(let #value = #right; let #target = #place; #store))))
     }
@@ -272,7 +319,8 @@ impl Translator {
             }
             _ => {
                 let place = self.assignee(to)?;
-                self.classes.unify(&place.class, &value.class);
+                self.classes.expect_like(&place.class, &value, spot);
+                let spot = Spot { first: Spot::expr(to).first, ..spot };
                 Ok(spot.call("assign", quote!(#value, #place)))
             }
         }
@@ -287,12 +335,26 @@ impl Translator {
             (_, Some((name, local))) if local.renamed.is_some() => {
                 bail!(name, "cannot assign to the size `{name}`; copy it with `let mut`")
             }
-            (_, Some((name, local))) if !local.mutable => bail!(
-                expr,
-                "cannot assign to `{name}`, as it is not mutable; declare it as `mut {name}`, \
-                 or write `*{name}` if it is a reference"
-            ),
-            (Expr::Index(_) | Expr::Unary(_), _) | (_, Some(_)) => self.place(expr),
+            (_, Some((name, local)))
+                if local.class.shape().is_some_and(|shape| shape.reference) =>
+            {
+                bail!(
+                    expr,
+                    "a reference cannot be made to point elsewhere; write `*{name}` to change what \
+                 it refers to, or bind another with `let`"
+                )
+            }
+            (_, Some((name, local))) if !local.mutable => {
+                bail!(
+                    expr,
+                    "cannot assign to `{name}`, as it is not mutable; declare it `mut {name}`"
+                )
+            }
+            (Expr::Index(_) | Expr::Unary(_), _) | (_, Some(_)) => {
+                let place = self.place(expr)?;
+                self.classes.expect_writable(&place.class, Spot::expr(expr));
+                Ok(place)
+            }
             _ => bail!(
                 expr,
                 "cannot assign to this; assign to a `let mut` variable, an element or `*reference`"
@@ -314,13 +376,10 @@ impl Translator {
                 matches!(lit, Lit::Int(_) | Lit::Float(_)) && !lit.suffix().ends_with("f16")
             })
         {
-            return Ok(self.primitive(spot.call("constant", cast.to_token_stream())));
+            return Ok(self.primitive(&name, spot.call("constant", cast.to_token_stream())));
         }
         let operand = self.scalar(&cast.expr)?;
-        let class = match *ty {
-            Type::Infer(_) => self.classes.fresh(Meets::Foreign),
-            _ => self.classes.of_type(&ty),
-        };
+        let class = self.classes.of_type(&ty);
         Ok(Code::new(Form::Scalar, class, spot.call_as("cast", ty, operand.tokens)))
     }
 }

@@ -7,30 +7,37 @@
 //! name::inline(..) -> R                 checks a caller's shapes, and records the body
 //! ```
 
+use std::rc::Rc;
+
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use syn::ext::IdentExt;
-use syn::{GenericParam, Ident, Item, ItemFn, Result};
+use syn::{GenericParam, Ident, Item, ItemFn};
 
-use super::control::{Jump, finish};
-use super::{Code, Form, Local, Meets, Spot, Translator, Want, value_type};
+use super::bodies::Bodies;
+use super::{Spot, Translator, value_type};
 use crate::parse::{Holder, Param, Scalars, Signature, Ty};
 
 /// Expands each function, and leaves other items as they are.
 pub fn items(items: Vec<Item>) -> TokenStream {
-    let (mut tokens, mut calls) = (quote!(), Vec::new());
+    let (mut tokens, mut functions, mut signatures) = (quote!(), Vec::new(), Vec::new());
     for item in items {
-        let Item::Fn(function) = &item else {
-            item.to_tokens(&mut tokens);
-            continue;
-        };
-        match kernel(function) {
-            Ok((generated, callees)) => {
-                tokens.extend(generated);
-                calls.push((function.sig.ident.clone(), callees));
-            }
-            Err(error) => tokens.extend(error.into_compile_error()),
+        match item {
+            Item::Fn(function) => match Signature::parse(&function) {
+                Ok(signature) => {
+                    functions.push(function);
+                    signatures.push(signature);
+                }
+                Err(error) => tokens.extend(error.into_compile_error()),
+            },
+            other => other.to_tokens(&mut tokens),
         }
+    }
+    let (signatures, mut calls): (Rc<[_]>, _) = (signatures.into(), Vec::new());
+    for (function, signature) in functions.iter().zip(&*signatures) {
+        let (bodies, callees) = translate(signature, function, &signatures);
+        tokens.extend([host(signature, function), companion(signature, function, bodies)]);
+        calls.push((signature.name.clone(), callees));
     }
     tokens.extend(recursion(&calls).map(syn::Error::into_compile_error));
     tokens
@@ -58,38 +65,36 @@ fn recursion(calls: &[(Ident, Vec<Ident>)]) -> Option<syn::Error> {
     None
 }
 
-/// The bodies of the generated functions.
-#[derive(Default)]
-struct Bodies {
-    declare: TokenStream,
-    check: TokenStream,
-    record: TokenStream,
-}
-
-fn hidden(name: &str) -> Ident {
+pub(super) fn hidden(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
 }
 
 /// A size's variable, named so that no outer `const N` can take its place.
-fn size_variable(size: &Ident) -> Ident {
+pub(super) fn size_variable(size: &Ident) -> Ident {
     format_ident!("_size_{}", size.unraw(), span = Span::mixed_site())
 }
 
-/// The generated items, and the functions that the kernel calls.
-fn kernel(function: &ItemFn) -> Result<(TokenStream, Vec<Ident>)> {
-    let signature = Signature::parse(function)?;
-    let mut translator = Translator::default();
-    let mut bodies = translator.bodies(&signature, function);
-    if let Some(flexible) = translator.classes.flexible() {
-        bodies = Translator { flexible, ..Translator::default() }.bodies(&signature, function);
+/// The bodies for a kernel, and the functions that it calls.
+fn translate(
+    signature: &Signature,
+    function: &ItemFn,
+    siblings: &Rc<[Signature]>,
+) -> (Bodies, Vec<Ident>) {
+    let new =
+        |spellings| Translator { spellings, siblings: siblings.clone(), ..Translator::default() };
+    let mut first = new(Vec::new());
+    let mut bodies = first.bodies(signature, function);
+    if let Some(spellings) = first.classes.spellings(!first.conditional) {
+        bodies = new(spellings).bodies(signature, function);
     }
+    let mistake = first.classes.mistake().filter(|_| !first.conditional);
     // The items exist even so, or every use of the kernel would add an error of its own.
-    let bodies = bodies.unwrap_or_else(|error| {
-        let (error, never) = (error.into_compile_error(), quote!(::core::unreachable!()));
-        Bodies { declare: never.clone(), check: never.clone(), record: quote!(#error #never) }
-    });
-    let (host, companion) = (host(&signature, function), companion(&signature, function, bodies));
-    Ok((quote!(#host #companion), translator.callees))
+    let bodies =
+        bodies.and_then(|bodies| mistake.map_or(Ok(bodies), Err)).unwrap_or_else(|error| {
+            let (error, never) = (error.into_compile_error(), quote!(::core::unreachable!()));
+            Bodies { declare: never.clone(), check: never.clone(), record: quote!(#error #never) }
+        });
+    (bodies, first.callees)
 }
 
 impl Signature {
@@ -102,12 +107,12 @@ impl Signature {
         quote!(::<#(#names),*>)
     }
 
-    fn builder_attributes(&self) -> TokenStream {
+    pub(super) fn builder_attributes(&self) -> TokenStream {
         let own = &self.attributes.own;
         quote!(<::nestrel::builder::Attributes as ::core::default::Default>::default()#(.#own())*)
     }
 
-    fn call_record(&self) -> TokenStream {
+    pub(super) fn call_record(&self) -> TokenStream {
         let sizes = self.sizes.iter().map(|size| size_variable(&size.name));
         let (names, turbofish) = (self.params.iter().map(|param| &param.name), self.turbofish());
         quote!(Self::record #turbofish(#(#sizes,)* #(#names,)*))
@@ -236,143 +241,4 @@ fn param_types(param: &Param) -> (TokenStream, TokenStream) {
             (quote!(impl ::nestrel::__private::#bound<#element, #rank>), array.view())
         }
     }
-}
-
-impl Translator {
-    fn bodies(&mut self, signature: &Signature, function: &ItemFn) -> Result<Bodies> {
-        for size in &signature.sizes {
-            let (renamed, class) =
-                (Some(size_variable(&size.name)), self.classes.fresh(Meets::Nothing));
-            self.declare(&size.name, Local { renamed, class, form: Form::Scalar, mutable: false });
-        }
-        let (declare, check) = self.scoped(|this| {
-            for param in &signature.params {
-                let Code { class, form, .. } = this.param(param);
-                this.declare(&param.name, Local { renamed: None, class, form, mutable: false });
-            }
-            Result::Ok((this.declarations(signature)?, this.checks(signature)?))
-        })?;
-        Ok(Bodies { declare, check, record: self.record(signature, function)? })
-    }
-
-    fn param(&mut self, Param { name, ty, .. }: &Param) -> Code {
-        match ty {
-            Ty::Scalars(ty) => Code::new(ty.form(), self.classes.of_scalars(ty), quote!(#name)),
-            Ty::Array(ty) => {
-                Code::new(Form::Value, self.classes.of_type(&ty.element), quote!(#name))
-            }
-        }
-    }
-
-    /// Declares the sizes, then the scalars, on which any extent may depend, and then the arrays.
-    fn declarations(&mut self, signature: &Signature) -> Result<TokenStream> {
-        let (builder, spot) = (hidden("_builder"), Spot::from(signature.name.span()));
-        let (mut scalars, mut arrays) = (quote!(), quote!());
-        for size in &signature.sizes {
-            let (variable, text) = (size_variable(&size.name), size.name.unraw().to_string());
-            scalars.extend(quote!(let #variable = #builder.size(#text);));
-        }
-        for (position, Param { name, ty, .. }) in signature.params.iter().enumerate() {
-            let (spot, text) = (Spot::from(name.span()), name.unraw().to_string());
-            let position = spot.call("position", quote!(#position));
-            let array = match ty {
-                Ty::Array(array) => array,
-                Ty::Scalars(ty) => {
-                    let declared = spot.call_as("scalar_param", ty.values(), quote!(#text));
-                    scalars.extend(quote!(#position; let #name = #declared;));
-                    continue;
-                }
-            };
-            let mut shape = Vec::new();
-            for (axis, extent) in array.extents.iter().enumerate() {
-                let open =
-                    if axis == 0 { format!("{text}.len()") } else { format!("{text}.{axis}") };
-                shape.push(match extent {
-                    Some(extent) => self.usize(extent)?,
-                    None => quote!(#builder.size(#open)),
-                });
-            }
-            let method = if array.holder == Holder::Mutable { "array_mut" } else { "array" };
-            let (method, view) = (Ident::new(method, name.span()), array.view());
-            arrays.extend(
-                quote!(#position; let #name: #view = #builder.#method(#text, [#(#shape),*]);),
-            );
-        }
-        let (arrays, record) = (declaring(arrays, spot), signature.call_record());
-        Ok(quote!(#scalars #arrays #record))
-    }
-
-    /// Takes the sizes from a caller's arguments, and checks the other extents.
-    fn checks(&mut self, signature: &Signature) -> Result<TokenStream> {
-        let (mut bindings, mut checks) = (quote!(), quote!());
-        for (position, Param { name, ty, .. }) in signature.params.iter().enumerate() {
-            let spot = Spot::from(name.span());
-            let converted = match ty {
-                Ty::Scalars(ty) => spot.call_as("typed", ty.values(), quote!(#name)),
-                Ty::Array(array) => {
-                    let purpose = format!("`{name}` of `{}`", signature.name);
-                    let sizes = &signature.sizes;
-                    let is_source =
-                        |axis| sizes.iter().any(|s| (s.param, s.axis) == (position, axis));
-                    checks.extend(self.expect_shape(name, array, &purpose, is_source)?);
-                    array.convert(quote!(#name), spot)
-                }
-            };
-            bindings.extend(quote!(let #name = #converted;));
-        }
-        for size in &signature.sizes {
-            let (variable, array, axis) =
-                (size_variable(&size.name), &signature.params[size.param].name, size.axis);
-            bindings.extend(quote!(let #variable = #array.extent(#axis);));
-        }
-        let (checks, record) =
-            (declaring(checks, signature.name.span().into()), signature.call_record());
-        Ok(quote!(#bindings #checks #record))
-    }
-
-    fn record(&mut self, signature: &Signature, function: &ItemFn) -> Result<TokenStream> {
-        let Signature { name, params, result, .. } = signature;
-        let (spot, mut bindings) = (Spot::from(name.span()), quote!());
-        for param in params {
-            let value = self.param(param);
-            let binding = self.bind(&param.pattern, value, false, param.name.span().into())?;
-            // A parameter that only gives a shape is in use too.
-            bindings.extend(quote!(#[allow(unused_variables)] #binding));
-        }
-        let want = if result.is_unit() { Want::Effect } else { Want::Value };
-        let (mut target, body) =
-            self.target(Jump::Return, None, spot, |this| this.block(&function.block, want))?;
-        if want == Want::Value
-            && matches!(&body.class, super::Class::Tuple(fields) if fields.is_empty())
-            && !body.diverges()
-        {
-            bail!(
-                function.sig.output,
-                "the body gives no value; end it with an expression and no `;`"
-            );
-        }
-        for class in [self.classes.of_scalars(result), body.class.clone()] {
-            self.gather(&mut target.class, &class);
-        }
-        let (label, text, own) =
-            (&target.variable, name.unraw().to_string(), signature.builder_attributes());
-        let begin = spot.call_as("begin_function", result.values(), quote!(#text, #own));
-        let tail = match function.block.stmts.last() {
-            Some(syn::Stmt::Expr(tail, None)) if want == Want::Value => Spot::expr(tail),
-            _ => spot,
-        };
-        let end = finish("end_function", label, &body, tail);
-        Ok(quote! {
-            let ::core::option::Option::Some(#label) = #begin else {
-                return ::nestrel::__private::never();
-            };
-            #bindings
-            #end
-        })
-    }
-}
-
-fn declaring(statements: TokenStream, spot: Spot) -> TokenStream {
-    let [on, off] = [true, false].map(|state| spot.call("declaring", quote!(#state)));
-    quote!(#on; #statements #off;)
 }

@@ -7,7 +7,7 @@ use syn::punctuated::Punctuated;
 use syn::{Expr, Lit, Macro, Pat, Result, Token, parse_quote_spanned};
 
 use super::control::conjuncts;
-use super::{Code, Form, Spot, Translator, Want, source};
+use super::{Code, Spot, Translator, Want, source};
 use crate::parse::{bare, name_of};
 
 /// The macros that always panic, with what they say.
@@ -43,7 +43,7 @@ impl Translator {
                 _ => bail!(call, "`{full}!` needs more arguments"),
             },
             "matches" => return self.expr(&call.parse_body_with(as_match)?, Want::Value),
-            "cfg" => return Ok(self.primitive(spot.call("constant", quote!(#call)))),
+            "cfg" => return Ok(self.primitive("bool", spot.call("constant", quote!(#call)))),
             "print" | "println" | "eprint" | "eprintln" | "dbg" => bail!(
                 call.path,
                 "a kernel cannot print; write the value to an array, or show it with `assert!`"
@@ -85,8 +85,8 @@ impl Translator {
         let (left, right) = (self.scalar(sides[0])?, self.scalar(sides[1])?);
         let names = sides.map(|side| self.temporary(Spot::expr(side)));
         let ([a, b], [left_text, right_text]) = (&names, sides.map(source));
-        let named = |name, code: &Code| Code::new(Form::Scalar, code.class.clone(), quote!(#name));
-        let test = self.compare(comparison, named(a, &left), &named(b, &right), spot);
+
+        let test = self.compare(comparison, &left.named(a), &right.named(b), spot);
         let sign = if comparison == "eq" { "==" } else { "!=" };
         let mut pieces = vec![text(&format!("assertion failed: {left_text} {sign} {right_text}"))];
         self.message(message, &mut pieces)?;

@@ -3,63 +3,55 @@
 use quote::quote;
 use syn::{Expr, ExprMethodCall, Ident, Result};
 
+use self::Part::{Named, Related, Same};
 use super::arrays::subscripted;
-use super::{Class, Code, Form, Meets, Spot, Translator};
+use super::{Class, Code, Form, Meets, Shape, Spot, Translator};
 use crate::parse::{bare, extents};
 
-/// What a method gives, in terms of its receiver's type.
+/// The type of an argument or a result, in terms of the receiver's.
 #[derive(Clone, Copy)]
-enum Gives {
+enum Part {
     Same,
-    Other,
-    /// Two of the same.
-    Pair,
-    /// The same and a `bool`.
-    Flagged,
+    Named(&'static str),
+    /// The signed or unsigned counterpart.
+    Related,
 }
 
-/// Which types the arguments have.
-#[derive(Clone, Copy, PartialEq)]
-enum Takes {
-    Same(usize),
-    Other,
-}
+const BOOL: Part = Named("bool");
+const U32: Part = Named("u32");
 
-/// The methods of the builder's `Value`.
-const SCALAR_METHODS: &[(Takes, Gives, &str)] = &[
-    (
-        Takes::Same(0),
-        Gives::Same,
-        "abs signum floor ceil trunc round round_ties_even fract sqrt rsqrt cbrt erf recip \
-         exp exp2 exp_m1 ln log2 log10 ln_1p sin cos tan asin acos atan sinh cosh tanh \
-         asinh acosh atanh to_degrees to_radians wrapping_neg wrapping_abs saturating_neg \
-         saturating_abs swap_bytes reverse_bits next_power_of_two isqrt",
-    ),
-    (
-        Takes::Same(1),
-        Gives::Same,
-        "min max rem_euclid div_euclid midpoint atan2 powf copysign log hypot wrapping_add \
-         wrapping_sub wrapping_mul wrapping_div wrapping_rem saturating_add saturating_sub \
-         saturating_mul div_ceil next_multiple_of",
-    ),
-    (Takes::Same(2), Gives::Same, "clamp mul_add"),
-    (
-        Takes::Other,
-        Gives::Same,
-        "powi pow wrapping_pow wrapping_shl wrapping_shr rotate_left rotate_right \
-         wrapping_add_signed saturating_add_signed",
-    ),
-    (
-        Takes::Same(0),
-        Gives::Other,
-        "to_f32 to_f64 to_bits is_nan is_infinite is_finite is_normal is_subnormal \
-         is_sign_negative is_sign_positive is_positive is_negative is_power_of_two unsigned_abs \
-         cast_signed cast_unsigned count_ones count_zeros leading_zeros leading_ones \
-         trailing_zeros trailing_ones ilog2 ilog10",
-    ),
-    (Takes::Same(1), Gives::Other, "abs_diff is_multiple_of"),
-    (Takes::Same(0), Gives::Pair, "sin_cos"),
-    (Takes::Same(1), Gives::Flagged, "overflowing_add overflowing_sub overflowing_mul"),
+/// The methods of the builder's `Value`: their bound, arguments, results and names.
+#[rustfmt::skip]
+const SCALAR_METHODS: &[(&str, &[Part], &[Part], &str)] = &[
+    ("Number", &[Same], &[Same], "min max rem_euclid div_euclid midpoint"),
+    ("Number", &[Same, Same], &[Same], "clamp"),
+    ("Number", &[], &[Named("f32")], "to_f32"),
+    ("Number", &[], &[Named("f64")], "to_f64"),
+    ("Signed", &[], &[Same], "abs signum"),
+    ("Float", &[], &[Same], "floor ceil trunc round round_ties_even fract sqrt rsqrt cbrt erf \
+        recip exp exp2 exp_m1 ln log2 log10 ln_1p sin cos tan asin acos atan sinh cosh tanh \
+        asinh acosh atanh to_degrees to_radians"),
+    ("Float", &[Same], &[Same], "atan2 powf copysign log hypot"),
+    ("Float", &[Same, Same], &[Same], "mul_add"),
+    ("Float", &[Named("i32")], &[Same], "powi"),
+    ("Float", &[], &[Same, Same], "sin_cos"),
+    ("Float", &[], &[Related], "to_bits"),
+    ("Float", &[], &[BOOL], "is_nan is_infinite is_finite is_normal is_subnormal \
+        is_sign_negative is_sign_positive"),
+    ("Integer", &[], &[Same], "wrapping_neg wrapping_abs saturating_neg saturating_abs \
+        swap_bytes reverse_bits next_power_of_two isqrt"),
+    ("Integer", &[Same], &[Same], "wrapping_add wrapping_sub wrapping_mul wrapping_div \
+        wrapping_rem saturating_add saturating_sub saturating_mul div_ceil next_multiple_of"),
+    ("Integer", &[U32], &[Same], "pow wrapping_pow wrapping_shl wrapping_shr rotate_left \
+        rotate_right"),
+    ("Integer", &[Related], &[Same], "wrapping_add_signed saturating_add_signed"),
+    ("Integer", &[Same], &[Same, BOOL], "overflowing_add overflowing_sub overflowing_mul"),
+    ("Integer", &[], &[Related], "unsigned_abs cast_signed cast_unsigned"),
+    ("Integer", &[Same], &[Related], "abs_diff"),
+    ("Integer", &[], &[BOOL], "is_positive is_negative is_power_of_two"),
+    ("Integer", &[Same], &[BOOL], "is_multiple_of"),
+    ("Integer", &[], &[U32], "count_ones count_zeros leading_zeros leading_ones trailing_zeros \
+        trailing_ones ilog2 ilog10"),
 ];
 
 /// The other methods, with the number of their arguments.
@@ -98,7 +90,7 @@ fn expect_arguments(method: &Ident, given: usize, wanted: usize) -> Result<()> {
 fn unknown(method: &Ident) -> syn::Error {
     let name = method.to_string();
     let starts = |prefixes: &str| prefixes.split_whitespace().any(|start| name.starts_with(start));
-    let known = SCALAR_METHODS.iter().map(|row| row.2).chain(OTHER_METHODS.iter().map(|row| row.1));
+    let known = SCALAR_METHODS.iter().map(|row| row.3).chain(OTHER_METHODS.iter().map(|row| row.1));
     let nearest = (known.flat_map(str::split_whitespace))
         .map(|other| (strsim::damerau_levenshtein(&name, other), other))
         .min()
@@ -127,19 +119,19 @@ impl Translator {
             return self.contains(&call.receiver, arguments[0], spot);
         }
         let receiver = self.place(&call.receiver)?;
+        if matches!(&*name, "swap" | "fill" | "copy_from" | "copy_from_slice") {
+            self.classes.expect_writable(&receiver.class, Spot::expr(&call.receiver));
+        }
         let length = || spot.call("len", quote!(#receiver));
         Ok(match &*name {
-            "len" => self.primitive(length()),
+            "len" => self.primitive("usize", length()),
             "is_empty" => {
                 let (length, zero) = (length(), spot.call("constant", quote!(0usize)));
-                self.primitive(spot.call("eq", quote!(#length, #zero)))
+                self.primitive("bool", spot.call("eq", quote!(#length, #zero)))
             }
-            "clone" => {
-                let copy = spot.call("read", spot.call("deref", receiver.tokens));
-                Code::new(Form::Value, receiver.class, copy)
-            }
+            "clone" => self.read(receiver.dereferenced(spot), spot),
             "into" => {
-                let converted = spot.call("into", receiver.scalar(spot).tokens);
+                let converted = spot.call("into", self.read_scalar(receiver, spot).tokens);
                 Code::new(Form::Scalar, self.classes.fresh(Meets::Foreign), converted)
             }
             "reshape" => {
@@ -147,7 +139,12 @@ impl Translator {
                 let shape = shape.collect::<Result<Vec<_>>>()?;
                 let view = spot.call("view", receiver.tokens);
                 let tokens = spot.apply(quote!(#view.#method), quote!([#(#shape),*]));
-                Code::new(Form::Value, receiver.class, tokens)
+                let class = receiver.class.reshaped(|old| Shape {
+                    rank: shape.len(),
+                    reference: true,
+                    ..old
+                });
+                Code::new(Form::Value, class, tokens)
             }
             "swap" => {
                 let [array, i, j] = [(); 3].map(|()| self.temporary(spot));
@@ -161,13 +158,19 @@ impl Translator {
                     spot.block(quote!(let (#array, #i, #j) = (#receiver, #first, #second); #swap)),
                 )
             }
+            "fill" => {
+                let value = self.scalar_like(&receiver.class, arguments[0])?;
+                Code::unit(spot.call("fill", quote!(#receiver, #value)))
+            }
             _ => {
-                let (function, argument) = match &*name {
-                    "fill" => ("fill", self.scalar(arguments[0])?),
-                    _ => ("copy_from", self.value(arguments[0])?),
-                };
-                self.classes.unify(&receiver.class, &argument.class);
-                Code::unit(spot.call(function, quote!(#receiver, #argument)))
+                let source = self.value(arguments[0])?;
+                let wanted = receiver.class.reshaped(|shape| Shape {
+                    writable: false,
+                    reference: true,
+                    ..shape
+                });
+                self.classes.expect_like(&wanted, &source, Spot::expr(arguments[0]));
+                Code::unit(spot.call("copy_from", quote!(#receiver, #source)))
             }
         })
     }
@@ -181,27 +184,25 @@ impl Translator {
     ) -> Result<Code> {
         let name = method.to_string();
         let row = SCALAR_METHODS.iter().find(|(.., names)| lists(names, &name));
-        let &(takes, gives, _) = row.ok_or_else(|| unknown(method))?;
-        expect_arguments(
-            method,
-            arguments.len(),
-            if let Takes::Same(count) = takes { count } else { 1 },
-        )?;
-        let mut values = Vec::new();
-        for argument in arguments {
-            let value = self.scalar(argument)?;
-            if takes != Takes::Other {
-                self.classes.unify(&receiver.class, &value.class);
-            }
-            values.push(value);
-        }
+        let &(bound, takes, gives, _) = row.ok_or_else(|| unknown(method))?;
+        expect_arguments(method, arguments.len(), takes.len())?;
+        self.classes.need(&receiver.class, bound, spot, format!("`{method}`"));
+        let mut classes = |parts: &[Part]| -> Vec<_> {
+            let class = |part: &Part| match part {
+                Same => receiver.class.clone(),
+                Named(name) => self.classes.named(name),
+                Related => self.classes.fresh(Meets::Foreign),
+            };
+            parts.iter().map(class).collect()
+        };
+        let (takes, mut gives) = (classes(takes), classes(gives));
+        let values =
+            takes.iter().zip(arguments).map(|(class, value)| self.scalar_like(class, value));
+        let values = values.collect::<Result<Vec<_>>>()?;
         let tokens = spot.apply(quote!((#receiver).#method), quote!(#(#values),*));
-        let (same, other) = (receiver.class, self.classes.fresh(Meets::Foreign));
-        Ok(match gives {
-            Gives::Same => Code::new(Form::Scalar, same, tokens),
-            Gives::Other => Code::new(Form::Scalar, other, tokens),
-            Gives::Pair => Code::new(Form::Value, Class::Tuple(vec![same.clone(), same]), tokens),
-            Gives::Flagged => Code::new(Form::Value, Class::Tuple(vec![same, other]), tokens),
+        Ok(match gives.len() {
+            1 => Code::new(Form::Scalar, gives.remove(0), tokens),
+            _ => Code::new(Form::Value, Class::Tuple(gives), tokens),
         })
     }
 
@@ -215,9 +216,9 @@ impl Translator {
             other => self.scalar(other)?,
         };
         let name = self.temporary(spot);
-        let named = Code::new(Form::Scalar, value.class.clone(), quote!(#name));
-        let test = self.within(range, &named, spot)?;
+
+        let test = self.within(range, &value.named(&name), spot)?;
         let test = test.unwrap_or_else(|| spot.call("constant", quote!(true)));
-        Ok(self.primitive(spot.block(quote!(let #name = #value; #test))))
+        Ok(self.primitive("bool", spot.block(quote!(let #name = #value; #test))))
     }
 }

@@ -1,9 +1,10 @@
 //! Translates a kernel's body into calls of the builder.
 //!
-//! The output is flat: a loop is `begin_loop(..); body; end_loop();`, with no closure, and every
-//! value is `Copy` and has no lifetime. That keeps rustc's time linear in the size of a kernel.
+//! A loop becomes `begin_loop(..); body; end_loop();`, and every value is `Copy` and has no
+//! lifetime. With long blocks cut into sections, rustc's time is linear in the size of a kernel.
 
 mod arrays;
+mod bodies;
 mod calls;
 mod choices;
 mod classes;
@@ -13,21 +14,24 @@ mod function;
 mod macros;
 mod methods;
 mod patterns;
+mod rules;
 mod spot;
 mod statements;
 
 use std::collections::HashMap;
+use std::rc::Rc;
 
-use classes::{Class, Classes, Meets};
+use classes::{Class, Classes, Known, Meets, Shape, Spelling};
 pub use function::items;
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use spot::Spot;
 use syn::{Expr, Ident, Result};
 
-use crate::parse::{MAX_DEPTH, Scalars, too_deep};
+use crate::parse::{Attributes, MAX_DEPTH, Scalars, Signature, Site, too_deep};
 
 /// A translated expression.
+#[derive(Clone)]
 struct Code {
     tokens: TokenStream,
     class: Class,
@@ -59,33 +63,18 @@ impl Code {
         Self::new(Form::Diverges, Class::UNIT, tokens)
     }
 
+    /// The same value, once it has been bound to `name`.
+    fn named(&self, name: &Ident) -> Self {
+        Self::new(self.form, self.class.clone(), quote!(#name))
+    }
+
+    fn dereferenced(self, spot: Spot) -> Self {
+        let class = self.class.reshaped(|shape| Shape { reference: false, ..shape });
+        Self::new(Form::Place, class, spot.call("deref", self.tokens))
+    }
+
     fn diverges(&self) -> bool {
         self.form == Form::Diverges
-    }
-
-    /// The expression as a value, of any kind.
-    fn read(self, spot: Spot) -> Self {
-        let tokens = match self.form {
-            Form::Scalar | Form::Value => return self,
-            Form::Place => spot.call("read", self.tokens),
-            Form::Diverges => {
-                let never = spot.call("never", quote!());
-                spot.block(quote!(#self; #never))
-            }
-        };
-        Self::new(Form::Value, self.class, tokens)
-    }
-
-    fn scalar(self, spot: Spot) -> Self {
-        let tokens = match self.form {
-            Form::Scalar => return self,
-            Form::Value | Form::Place => spot.call("scalar", self.tokens),
-            Form::Diverges => {
-                let never = spot.call_as("never", value_type(quote!(_)), quote!());
-                spot.block(quote!(#self; #never))
-            }
-        };
-        Self::new(Form::Scalar, self.class, tokens)
     }
 }
 
@@ -116,15 +105,21 @@ struct Translator {
     /// For each name, its bindings from the outermost in.
     locals: HashMap<String, Vec<Local>>,
     /// The names in scope, in the order of their binding.
-    bound: Vec<String>,
+    bound: Vec<Ident>,
     targets: Vec<control::Target>,
     classes: Classes,
     /// What an earlier translation of the same kernel found out about the classes.
-    flexible: Vec<bool>,
+    spellings: Vec<Spelling>,
+    /// The functions of the same macro, unless something may hide them.
+    siblings: Rc<[Signature]>,
+    /// Whether `cfg` may remove code, which then need not be well typed.
+    conditional: bool,
     /// The functions that are called by a bare name.
     callees: Vec<Ident>,
     temporaries: usize,
     depth: usize,
+    /// The expressions so far, less those that have gone into sections.
+    weight: usize,
 }
 
 impl Translator {
@@ -135,7 +130,7 @@ impl Translator {
 
     fn declare(&mut self, name: &Ident, local: Local) {
         self.locals.entry(name.to_string()).or_default().push(local);
-        self.bound.push(name.to_string());
+        self.bound.push(name.clone());
     }
 
     fn local(&self, name: &Ident) -> Option<&Local> {
@@ -146,7 +141,7 @@ impl Translator {
         let outside = self.bound.len();
         let result = inside(self);
         for name in self.bound.split_off(outside) {
-            self.locals.entry(name).or_default().pop();
+            self.locals.entry(name.to_string()).or_default().pop();
         }
         result
     }
@@ -157,49 +152,96 @@ impl Translator {
             return Err(too_deep(spot.first));
         }
         self.depth += 1;
+        self.weight += 1;
         let code = self.translate(expr, spot, want);
         self.depth -= 1;
         code
     }
 
+    /// The code as a value, of any kind.
+    fn read(&mut self, code: Code, spot: Spot) -> Code {
+        match code.form {
+            Form::Scalar | Form::Value => code,
+            Form::Place => {
+                Code::new(Form::Value, code.class.read(), spot.call("read", code.tokens))
+            }
+            Form::Diverges => self.never(Form::Value, quote!(_), &code, spot),
+        }
+    }
+
+    fn read_scalar(&mut self, code: Code, spot: Spot) -> Code {
+        match code.form {
+            Form::Scalar => code,
+            Form::Value | Form::Place => {
+                self.classes.expect_scalar(&code.class, spot);
+                Code::new(Form::Scalar, code.class.element(), spot.call("scalar", code.tokens))
+            }
+            Form::Diverges => self.never(Form::Scalar, value_type(quote!(_)), &code, spot),
+        }
+    }
+
+    /// Diverging code, where a value is needed.
+    fn never(&mut self, form: Form, ty: TokenStream, code: &Code, spot: Spot) -> Code {
+        let never = spot.call_as("never", ty, quote!());
+        Code::new(form, self.classes.fresh(Meets::Nothing), spot.block(quote!(#code; #never)))
+    }
+
     fn place(&mut self, expr: &Expr) -> Result<Code> {
         let code = self.expr(expr, Want::Value)?;
-        Ok(if code.diverges() { code.scalar(Spot::expr(expr)) } else { code })
+        Ok(if code.diverges() { self.read_scalar(code, Spot::expr(expr)) } else { code })
     }
 
     fn value(&mut self, expr: &Expr) -> Result<Code> {
-        Ok(self.expr(expr, Want::Value)?.read(Spot::expr(expr)))
+        self.expr(expr, Want::Value).map(|code| self.read(code, Spot::expr(expr)))
     }
 
     fn scalar(&mut self, expr: &Expr) -> Result<Code> {
-        Ok(self.expr(expr, Want::Value)?.scalar(Spot::expr(expr)))
+        self.expr(expr, Want::Value).map(|code| self.read_scalar(code, Spot::expr(expr)))
     }
 
-    /// A scalar that must have the type `ty`.
-    fn typed(&mut self, expr: &Expr, ty: TokenStream) -> Result<TokenStream> {
+    /// A scalar that must have the same type as `class`.
+    fn scalar_like(&mut self, class: &Class, expr: &Expr) -> Result<Code> {
         let code = self.scalar(expr)?;
-        Ok(Spot::expr(expr).call_as("typed", value_type(ty), code.tokens))
+        self.classes.unify(class, &code.class, Spot::expr(expr));
+        Ok(code)
+    }
+
+    /// A scalar that must have the primitive type `name`.
+    fn typed(&mut self, code: Code, name: &str, spot: Spot) -> TokenStream {
+        let (class, ty) = (self.classes.named(name), Ident::new(name, spot.first));
+        if self.classes.is_named(&code.class, name) {
+            return code.tokens;
+        }
+        self.classes.unify(&class, &code.class, spot);
+        spot.call_as("typed", value_type(ty), code.tokens)
     }
 
     fn usize(&mut self, expr: &Expr) -> Result<TokenStream> {
-        self.typed(expr, quote!(usize))
+        self.scalar(expr).map(|code| self.typed(code, "usize", Spot::expr(expr)))
     }
 
     fn bool(&mut self, expr: &Expr) -> Result<TokenStream> {
-        self.typed(expr, quote!(bool))
+        self.scalar(expr).map(|code| self.typed(code, "bool", Spot::expr(expr)))
     }
 
-    /// A scalar of a primitive type.
-    fn primitive(&mut self, tokens: TokenStream) -> Code {
-        Code::new(Form::Scalar, self.classes.fresh(Meets::Nothing), tokens)
+    /// A scalar of the primitive type `name`.
+    fn primitive(&mut self, name: &str, tokens: TokenStream) -> Code {
+        Code::new(Form::Scalar, self.classes.named(name), tokens)
     }
 
-    /// Puts `class` in the one that is being gathered.
-    fn gather(&mut self, gathered: &mut Option<Class>, class: &Class) {
+    /// Adds one of the values that a branch, a block or a function can give.
+    fn gather(&mut self, gathered: &mut Option<Class>, class: &Class, spot: Spot) {
+        self.classes.expect_choosable(class, spot);
         match gathered {
-            Some(earlier) => self.classes.unify(earlier, class),
+            Some(earlier) => self.classes.unify(earlier, class, spot),
             None => *gathered = Some(class.clone()),
         }
+    }
+
+    fn attributes(&mut self, attributes: &[syn::Attribute], site: Site) -> Result<Attributes> {
+        let attributes = Attributes::parse(attributes, site)?;
+        self.conditional |= attributes.conditional;
+        Ok(attributes)
     }
 }
 

@@ -5,7 +5,7 @@ use quote::{ToTokens, quote};
 use syn::{Expr, Ident, Pat, PatIdent, RangeLimits, Result};
 
 use super::arrays::subscripted;
-use super::{Code, Form, Local, Spot, Translator};
+use super::{Code, Form, Local, Shape, Spot, Translator};
 
 /// A pattern taken apart.
 #[derive(Default)]
@@ -81,7 +81,11 @@ impl Translator {
                 Form::Scalar => (Form::Scalar, value.tokens),
                 _ => (Form::Place, spot.call("bind", quote!(#value, #text))),
             };
-            self.declare(&ident, Local { renamed: None, class: value.class, form, mutable });
+            let class = value.class.reshaped(|shape| Shape {
+                writable: if shape.reference { shape.writable } else { mutable },
+                ..shape
+            });
+            self.declare(&ident, Local { renamed: None, class, form, mutable });
             (ident, tokens)
         };
         bindings.into_iter().map(each).unzip()
@@ -96,7 +100,7 @@ impl Translator {
         parts: &mut Parts,
     ) -> Result<Option<TokenStream>> {
         let spot = Spot::of(pattern);
-        let again = |value: &Code| Code::new(value.form, value.class.clone(), value.tokens.clone());
+
         let mut tests = Vec::new();
         match pattern {
             Pat::Paren(inner) => return self.take_apart(&inner.pat, value, refutable, parts),
@@ -109,20 +113,24 @@ impl Translator {
                     if !refutable {
                         bail!(pattern, "`@` belongs in a `match`; use two `let`s");
                     }
-                    tests.extend(self.take_apart(inner, again(&value), refutable, parts)?);
+                    tests.extend(self.take_apart(inner, value.clone(), refutable, parts)?);
                 }
                 parts.bindings.push((name.clone(), value));
             }
             Pat::Ident(_) | Pat::Lit(_) | Pat::Path(_) | Pat::Const(_) => {
                 let constant = self.scalar(&syn::parse2(pattern.to_token_stream())?)?;
-                tests.push(self.compare("eq", value.scalar(spot), &constant, spot).tokens);
+                let value = self.read_scalar(value, spot);
+                tests.push(self.compare("eq", &value, &constant, spot).tokens);
             }
-            Pat::Range(range) => tests.extend(self.within(range, &value.scalar(spot), spot)?),
+            Pat::Range(range) => {
+                let value = self.read_scalar(value, spot);
+                tests.extend(self.within(range, &value, spot)?);
+            }
             Pat::Or(choices) => {
                 let bound = parts.bindings.len();
                 let mut each = Vec::new();
                 for choice in &choices.cases {
-                    let test = self.take_apart(choice, again(&value), refutable, parts)?;
+                    let test = self.take_apart(choice, value.clone(), refutable, parts)?;
                     each.push(test.unwrap_or_else(|| spot.call("constant", quote!(true))));
                 }
                 if parts.bindings.len() > bound {
@@ -158,7 +166,11 @@ impl Translator {
                 for (position, item) in list.elems.iter().enumerate() {
                     let axis = spot.call("axis_at", spot.call("constant", quote!(#position)));
                     let element = spot.call("read", subscripted(&array, &[axis], 1, spot));
-                    let part = Code::new(Form::Value, value.class.clone(), element);
+                    let part = Code::new(
+                        Form::Value,
+                        self.classes.subscripted(&value, 1, 1, spot).read(),
+                        element,
+                    );
                     tests.extend(self.take_apart(item, part, refutable, parts)?);
                 }
             }
@@ -183,7 +195,7 @@ impl Translator {
         for (name, bound) in [("ge", &range.start), (upper, &range.end)] {
             let Some(bound): Option<&Expr> = bound.as_deref() else { continue };
             let bound = self.scalar(bound)?;
-            let value = Code::new(Form::Scalar, value.class.clone(), value.tokens.clone());
+
             tests.push(self.compare(name, value, &bound, spot).tokens);
         }
         Ok(joined("and", tests, spot))

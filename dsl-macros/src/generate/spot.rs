@@ -30,6 +30,11 @@ impl Spot {
         Self { first: first(expr), last: last(expr) }
     }
 
+    pub fn error(self, message: impl std::fmt::Display) -> syn::Error {
+        let [first, last] = [self.first, self.last].map(|span| Ident::new("_", span));
+        syn::Error::new_spanned(quote!(#first #last), message)
+    }
+
     /// An item of the macros' support module.
     pub fn path(self, name: &str) -> TokenStream {
         let name = Ident::new(name, self.first);
@@ -42,7 +47,7 @@ impl Spot {
 
     pub fn call_as(self, name: &str, ty: impl ToTokens, arguments: TokenStream) -> TokenStream {
         let path = self.path(name);
-        self.apply(quote!(#path::<#ty>), arguments)
+        self.apply(quote_spanned!(self.first=> #path::<#ty>), arguments)
     }
 
     pub fn apply(self, function: TokenStream, arguments: TokenStream) -> TokenStream {
@@ -98,7 +103,13 @@ fn last(mut expr: &Expr) -> Span {
             Expr::Cast(e) => return Spot::of(&e.ty).last,
             Expr::Index(e) => return e.bracket_token.span.join(),
             Expr::MethodCall(e) => return e.paren_token.span.join(),
-            Expr::Array(_) | Expr::Field(_) | Expr::Macro(_) | Expr::Path(_) => {
+            Expr::Array(_)
+            | Expr::Field(_)
+            | Expr::Range(_)
+            | Expr::Repeat(_)
+            | Expr::Tuple(_)
+            | Expr::Macro(_)
+            | Expr::Path(_) => {
                 return Spot::of(expr).last;
             }
             Expr::Reference(e) => &e.expr,

@@ -7,6 +7,9 @@ use syn::{Attribute, Block, Expr, Item, Pat, Result, Stmt};
 use super::{Code, Form, Meets, Spot, Translator, Want, value_type};
 use crate::parse::{Attributes, Site, Ty};
 
+/// About how many expressions make a section.
+const SECTION_WEIGHT: usize = 200;
+
 /// The attributes of an expression that is a statement, and what they stand on.
 fn attributes_of(expr: &Expr) -> (&[Attribute], Site) {
     macro_rules! others {
@@ -29,13 +32,27 @@ fn attributes_of(expr: &Expr) -> (&[Attribute], Site) {
 
 impl Translator {
     pub(super) fn block(&mut self, block: &Block, want: Want) -> Result<Code> {
+        if block
+            .stmts
+            .iter()
+            .any(|statement| matches!(statement, Stmt::Item(Item::Use(_) | Item::Fn(_))))
+        {
+            self.siblings = [].into();
+        }
         self.scoped(|this| this.statements(block, want))
     }
 
     fn statements(&mut self, block: &Block, want: Want) -> Result<Code> {
         let spot = Spot::from(block.brace_token.span.join());
-        let (mut tokens, mut diverges) = (quote!(), false);
+        let (mut items, mut closed, mut tokens, mut diverges) =
+            (quote!(), quote!(), quote!(), false);
+        let (mut bound, weight) = (self.bound.len(), self.weight);
         for (position, statement) in block.stmts.iter().enumerate() {
+            // A section hands on the names that it binds, so all must exist.
+            if self.weight - weight > SECTION_WEIGHT && !self.conditional {
+                closed.extend(self.section(std::mem::take(&mut tokens), bound, spot));
+                (bound, self.weight) = (self.bound.len(), weight);
+            }
             let from_macro;
             let (expr, semicolon) = match statement {
                 Stmt::Local(local) => {
@@ -43,7 +60,7 @@ impl Translator {
                     continue;
                 }
                 Stmt::Item(item) => {
-                    tokens.extend(nested_item(item)?);
+                    items.extend(nested_item(item)?);
                     continue;
                 }
                 Stmt::Macro(call) => {
@@ -55,7 +72,7 @@ impl Translator {
                 Stmt::Expr(expr, semicolon) => (expr, *semicolon),
             };
             let (attributes, site) = attributes_of(expr);
-            let Attributes { forwarded, conditional, .. } = Attributes::parse(attributes, site)?;
+            let Attributes { forwarded, conditional, .. } = self.attributes(attributes, site)?;
             let is_tail = semicolon.is_none() && position + 1 == block.stmts.len();
             let gives_value = is_tail && want == Want::Value && !diverges;
             if gives_value && conditional {
@@ -63,19 +80,29 @@ impl Translator {
             }
             let code = self.expr(expr, if gives_value { Want::Value } else { Want::Effect })?;
             if gives_value && !code.diverges() {
-                let value = code.read(Spot::expr(expr));
-                let tokens = spot.block(quote!(#tokens #forwarded #value));
+                let value = self.read(code, Spot::expr(expr));
+                let tokens = spot.block(quote!(#items #closed #tokens #forwarded #value));
                 return Ok(Code { tokens, ..value });
             }
             diverges |= code.diverges() && !conditional;
             tokens.extend(quote!(#forwarded let _ = #code;));
         }
-        let tokens = spot.block(tokens);
+        let tokens = spot.block(quote!(#items #closed #tokens));
         Ok(if diverges { Code::diverging(tokens) } else { Code::unit(tokens) })
     }
 
+    /// Moves statements into a function of their own, since LLVM is slow on a long one. The names
+    /// from position `bound` on are theirs.
+    fn section(&mut self, statements: TokenStream, bound: usize, spot: Spot) -> TokenStream {
+        let all = self.temporary(spot);
+        let (names, positions) = (&self.bound[bound..], (0..).map(syn::Index::from));
+        let positions = positions.take(names.len());
+        let run = spot.call("section", quote!(|| { #statements (#(#names,)*) }));
+        quote!(let #all = #run; #(#[allow(unused_variables)] let #names = #all.#positions;)*)
+    }
+
     fn binding(&mut self, local: &syn::Local) -> Result<TokenStream> {
-        let attributes = Attributes::parse(&local.attrs, Site::Let)?;
+        let attributes = self.attributes(&local.attrs, Site::Let)?;
         let (pattern, ty) = match &local.pat {
             Pat::Type(typed) => (&*typed.pat, Some(Ty::parse(&typed.ty)?)),
             pattern => (pattern, None),
@@ -114,20 +141,17 @@ impl Translator {
             Some(Ty::Scalars(ty)) if ty.form() == Form::Scalar => self.scalar(expr)?,
             _ => self.value(expr)?,
         };
-        let class = match ty {
-            None => return Ok(value),
-            Some(Ty::Scalars(ty)) => {
-                value.tokens = spot.call_as("typed", ty.values(), value.tokens);
-                self.classes.of_scalars(ty)
-            }
-            Some(Ty::Array(ty)) => {
+        let Some(ty) = ty else { return Ok(value) };
+        value.tokens = match ty {
+            Ty::Scalars(ty) => spot.call_as("typed", ty.values(), value.tokens),
+            Ty::Array(ty) => {
                 let (array, converted) = (self.temporary(spot), ty.convert(value.tokens, spot));
                 let checks = self.expect_shape(&array, ty, "its declared type", |_| false)?;
-                value.tokens = spot.block(quote!(let #array = #converted; #checks #array));
-                self.classes.of_type(&ty.element)
+                spot.block(quote!(let #array = #converted; #checks #array))
             }
         };
-        self.classes.unify(&class, &value.class);
+        let class = self.classes.of_any(ty);
+        self.classes.expect_like(&class, &value, spot);
         Ok(Code { class, ..value })
     }
 

@@ -31,6 +31,7 @@ impl<T: Integer> Range<T> {
         Self { handle, element: PhantomData }
     }
 
+    #[inline(never)]
     #[track_caller]
     fn changed(self, change: impl FnOnce(&mut Recorder, &mut Steps) -> Result<()>) -> Self {
         let handle = record(|recorder| {
@@ -260,31 +261,37 @@ fn mark(action: fn(&mut Recorder)) {
     });
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn forever() -> Range<usize> {
     Range::new(0.value(), None, 0)
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn begin_loop<T: Integer>(range: Range<T>, name: &str) -> Value<T> {
     Value::recorded(|recorder| recorder.begin_loop(name, recorder.steps(range.handle)?))
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn end_loop() {
     record(Recorder::end_loop);
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn begin_if(condition: Value<bool>) {
     record(|recorder| recorder.value(condition.handle).and_then(|test| recorder.begin_if(test)));
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn begin_else() {
     record(Recorder::begin_else);
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn end_if() {
     mark(Recorder::end_if);
@@ -299,27 +306,32 @@ fn begin_lazy(op: ir::Op, left: Value<bool>) -> Lazy {
     Lazy(())
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn begin_and(left: Value<bool>) -> Lazy {
     begin_lazy(ir::Op::And, left)
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn begin_or(left: Value<bool>) -> Lazy {
     begin_lazy(ir::Op::Or, left)
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn end_lazy(_: Lazy, right: Value<bool>) -> Value<bool> {
     Value::recorded(|recorder| recorder.value(right.handle).map(|right| recorder.end_lazy(right)))
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn begin_block<V: Values>() -> Label<V> {
     Label::new(record(Recorder::begin_block))
 }
 
 /// Ends a block with a value, or with none where its end is never reached.
+#[inline(never)]
 #[track_caller]
 pub fn end_block<V: Values>(_: Label<V>, value: Option<V>) -> V {
     let values = value.map(handles);
@@ -333,11 +345,13 @@ pub fn end_block<V: Values>(_: Label<V>, value: Option<V>) -> V {
 }
 
 /// Gives nothing once the build has failed, which ends a recursion.
+#[inline(never)]
 #[track_caller]
 pub fn begin_function<V: Values>(name: &str, attributes: Attributes) -> Option<Label<V>> {
     record(|recorder| recorder.begin_function(name, attributes.floats).map(Some)).map(Label::new)
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn end_function<V: Values>(label: Label<V>, value: Option<V>) -> V {
     let value = end_block(label, value);
@@ -346,6 +360,7 @@ pub fn end_function<V: Values>(label: Label<V>, value: Option<V>) -> V {
 }
 
 /// Stands for the value of an expression that never ends.
+#[inline(never)]
 pub fn never<V: Values>() -> V {
     V::assemble(&mut zero)
 }

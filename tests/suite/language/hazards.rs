@@ -102,6 +102,14 @@ gpu_kernel! {
         }
     }
 
+    fn endless<N>(a: &mut [i32; N]) {
+        let mut i = 0;
+        loop {
+            a[i] = 1;
+            i += 1;
+        }
+    }
+
     fn first_zero<N>(a: &[i32; N]) -> usize {
         let mut i = 0;
         while a[i] != 0 {
@@ -195,6 +203,7 @@ device_tests! {
 
     fn runaway_search(device) {
         assert_eq!(first_zero(device, &[4, 2, 0, 1])?, 2);
+fails(endless(device, &mut [0; 9]), ErrorKind::OutOfBounds, "index 9 is out of range");
         fails(first_zero(device, &[1; 100]), ErrorKind::OutOfBounds, "index 100 is out of range");
     }
 }

@@ -83,6 +83,7 @@ agree!(all, [Integer], [i8 i16 i32 i64 isize u8 u16 u32 u64 usize], { |a, b, T|
     a.rotate_left(b as u32); a.rotate_right(b as u32);
     a.max(1).ilog2(); a.max(1).ilog10(); a.max(0).isqrt();
     if a.overflowing_mul(a).1 || a == 0 { 0 } else { (a * a - 1).isqrt() };
+    if a.overflowing_mul(a).1 { 0 } else { (a * a).isqrt() };
 });
 
 agree!(wrapping, [Integer], [i8 i16 i32 i64 u8 u16 u32 u64], { |a, b, T|

@@ -146,3 +146,34 @@ device_tests! {
         assert_eq!(length(device, &[0; 7])?, 7);
     }
 }
+
+/// A body that the macro cuts into sections, and a sum too long to nest.
+mod long {
+    macro_rules! long_twins {
+        ($($n:literal)*) => {
+            twins! {
+                pub fn long_body(x: &[i32; 24], y: &mut [i32; 24]) -> (f32, i64) {
+                    let (mut count, mut fraction, shadowed) = (0, 0.1, x[0]);
+                    $(
+                        let (shadowed, at) = (shadowed / 2 + x[$n % 24] + LATE, $n % 24);
+                        if shadowed > 3 {
+                            count += $n;
+                            fraction += 0.25;
+                        }
+                        y[at] += shadowed;
+                    )*
+                    const LATE: i32 = 1;
+                    y[0] = 0 $(+ x[$n % 24] - x[$n % 7] * 2 + $n - y[$n % 5] + 1 - 2)*;
+                    (fraction as f32, count as i64)
+                }
+            }
+        };
+    }
+
+    long_twins! {
+        0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31 32
+        33 34 35 36 37 38 39
+    }
+
+    twins_agree!(long_body);
+}

@@ -9,6 +9,7 @@ use crate::builder::{BUILDER, Memory, Mutable, Value, View};
 use crate::ir::Index;
 
 /// `[value; shape]`
+#[inline(never)]
 #[track_caller]
 pub fn repeated<T: Element, const R: usize>(
     value: Value<T>,
@@ -18,6 +19,7 @@ pub fn repeated<T: Element, const R: usize>(
 }
 
 /// An array literal, from its elements in row-major order.
+#[inline(never)]
 #[track_caller]
 pub fn listed<T: Element, const R: usize>(elements: &[Value<T>], shape: [usize; R]) -> Fresh<T, R> {
     Fresh(View::recorded(|recorder| {
@@ -103,6 +105,7 @@ pub fn owned<T, const R: usize>(array: impl Owned<T, R>) -> Fresh<T, R> {
 }
 
 /// Checks the extent of one axis against the one that was written as `text` for some `purpose`.
+#[inline(never)]
 #[track_caller]
 pub fn expect_extent<T, const R: usize, A>(
     array: impl Array<T, R, A>,
@@ -119,6 +122,7 @@ pub fn expect_extent<T, const R: usize, A>(
     });
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn len<T: Element, const R: usize, A>(array: impl Array<T, R, A>) -> Value<usize>
 where
@@ -127,6 +131,7 @@ where
     array.view().extent(0)
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn fill<T: Element, U, const R: usize, A: Writable>(array: impl Array<T, R, A>, value: Value<U>)
 where
@@ -135,6 +140,7 @@ where
     array.view().fill(value);
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn copy_from<T: Element, const R: usize, A: Writable>(
     to: impl Array<T, R, A>,
@@ -144,6 +150,7 @@ pub fn copy_from<T: Element, const R: usize, A: Writable>(
 }
 
 /// `std::mem::swap(a, b)`
+#[inline(never)]
 #[track_caller]
 pub fn swap<T: Element, const R: usize, A: Writable>(a: View<T, R, A>, b: impl Output<T, R>) {
     a.swap_with(b.output());
@@ -171,6 +178,7 @@ pub fn storage<X: Storage>(variable: X) -> X {
     variable
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn place_in(variable: impl Storage, memory: Memory) {
     variable.place_in(memory);

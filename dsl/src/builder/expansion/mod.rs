@@ -1,7 +1,10 @@
 //! What the macros' output calls. Nothing here is meant to be named by hand.
 //!
 //! The macros know syntax but no types, so these traits tell scalars, variables, references and
-//! arrays apart. Their diagnostics are the language's type errors.
+//! arrays apart. Their diagnostics are the type errors that the macros cannot see.
+//!
+//! Nothing that records is inlined. A kernel is built once, and a release build would otherwise
+//! spend ten times as long on optimising the code that builds it.
 
 mod arrays;
 mod outer;
@@ -59,10 +62,17 @@ macro_rules! tuple {
 
 for_tuples!(tuple);
 
+/// Runs part of a long block.
+#[inline(never)]
+pub fn section<R>(statements: impl FnOnce() -> R) -> R {
+    statements()
+}
+
 pub fn typed<V>(value: impl Matches<V>) -> V {
     value.matched()
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn exit<V: Values>(label: Label<V>, value: impl Matches<V>) {
     label.exit(value.matched());
@@ -74,17 +84,20 @@ pub fn witness<V: Values>(_: V) -> Option<V::Plain> {
 }
 
 /// A literal whose type rustc infers, or a constant of known type.
+#[inline(never)]
 #[track_caller]
 pub fn constant<T: Element>(value: T) -> Value<T> {
     value.value()
 }
 
 /// A literal beside a generic or half-precision value.
+#[inline(never)]
 #[track_caller]
 pub fn float<T: Float>(text: &str) -> Value<T> {
     integer(text)
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn integer<T: Number>(text: &str) -> Value<T> {
     Value::recorded(|recorder| recorder.literal(Kind::of::<T>(), text))
@@ -92,6 +105,7 @@ pub fn integer<T: Number>(text: &str) -> Value<T> {
 
 macro_rules! binary {
     ($($bound:ident -> $result:ty: $($name:ident $method:path),*;)*) => {$($(
+        #[inline(never)]
         #[track_caller]
         pub fn $name<T: $bound, U>(left: Value<T>, right: Value<U>) -> Value<$result> where Types: Same<T, U> {
             $method(left, right)
@@ -107,36 +121,43 @@ binary! {
         ge Value::ge;
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn shl<T: Integer, U: Integer>(value: Value<T>, distance: Value<U>) -> Value<T> {
     value << distance
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn shr<T: Integer, U: Integer>(value: Value<T>, distance: Value<U>) -> Value<T> {
     value >> distance
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn neg<T: Signed>(value: Value<T>) -> Value<T> {
     -value
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn not<T: Bitwise>(value: Value<T>) -> Value<T> {
     !value
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn cast<T: Number>(value: Value<impl Element>) -> Value<T> {
     value.cast()
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn into<U: Element, T: Number + From<U>>(value: Value<U>) -> Value<T> {
     value.cast()
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn range<T: Integer, U>(start: Value<T>, end: Value<U>, inclusive: bool) -> Range<T>
 where
@@ -145,6 +166,7 @@ where
     Range::new(start, Some(end.value()), inclusive.into())
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn range_from<T: Integer>(start: Value<T>) -> Range<T> {
     Range::new(start, None, 0)
@@ -163,6 +185,7 @@ pub fn position(position: usize) {
 }
 
 /// Declares a scalar parameter, or one for each field of a tuple.
+#[inline(never)]
 #[track_caller]
 pub fn scalar_param<V: Values>(name: &str) -> V {
     let mut kinds = Vec::new();
@@ -231,11 +254,13 @@ fn message(recorder: &mut Recorder, pieces: &[Piece]) -> Result<Message> {
 }
 
 /// Ends an `assert!` that began as `condition || ..`.
+#[inline(never)]
 #[track_caller]
 pub fn assert(_: Lazy, pieces: &[Piece]) {
     record(|recorder| message(recorder, pieces).map(|message| recorder.end_assertion(message)));
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn panic(pieces: &[Piece]) {
     record(|recorder| {
@@ -246,6 +271,7 @@ pub fn panic(pieces: &[Piece]) {
 }
 
 /// `std::cmp::min` and `max`, which floats do not have.
+#[inline(never)]
 #[track_caller]
 pub fn min<T: Integer, U>(left: Value<T>, right: Value<U>) -> Value<T>
 where
@@ -254,6 +280,7 @@ where
     Value::apply(Op::Min, &[left.handle, right.handle])
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn max<T: Integer, U>(left: Value<T>, right: Value<U>) -> Value<T>
 where

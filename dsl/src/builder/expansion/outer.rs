@@ -19,6 +19,7 @@ pub trait Outer {
     fn bring_in(&self, name: &str) -> Self::Inner;
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn outer<X: Outer + ?Sized>(constant: &X, name: &str) -> X::Inner {
     constant.bring_in(name)

@@ -53,18 +53,21 @@ impl<T: Element> Array<T, 0, ReadOnly> for Value<T> {
 }
 
 /// The receiver of an array's method.
+#[inline(never)]
 #[track_caller]
 pub fn view<T, const R: usize, A>(array: impl Array<T, R, A>) -> View<T, R, A> {
     array.view()
 }
 
 /// `&array`
+#[inline(never)]
 #[track_caller]
 pub fn borrow<T, const R: usize, A>(array: impl Array<T, R, A>) -> View<T, R> {
     View::new(array.view().handle)
 }
 
 /// `&mut array`
+#[inline(never)]
 #[track_caller]
 pub fn borrow_mut<T, const R: usize, A: Writable>(
     array: impl Array<T, R, A>,
@@ -73,6 +76,7 @@ pub fn borrow_mut<T, const R: usize, A: Writable>(
 }
 
 /// `*reference`
+#[inline(never)]
 #[track_caller]
 pub fn deref<T, const R: usize, A>(reference: impl Array<T, R, A>) -> Place<View<T, R, A>> {
     Place(reference.view())
@@ -113,6 +117,10 @@ pub trait ScalarRank<const R: usize> {}
 
 #[diagnostic::do_not_recommend]
 impl ScalarRank<0> for Ranks {}
+
+/// With one impl alone rustc would infer the rank from it, and report another error.
+#[diagnostic::do_not_recommend]
+impl ScalarRank<{ usize::MAX }> for Ranks {}
 
 /// A view of one more axis.
 #[diagnostic::on_unimplemented(message = "an array has at most 8 axes")]
@@ -157,12 +165,14 @@ ranks!([0 1 2 3 4 5 6 7 8]);
 /// `N` subscripts, of which `DROPPED` are indices and not ranges.
 pub struct Axes<const N: usize, const DROPPED: usize>(pub [Axis; N]);
 
+#[inline(never)]
 #[track_caller]
 pub fn axis_at(index: Value<usize>) -> Axis {
     index.into()
 }
 
 /// `array[axes]`
+#[inline(never)]
 #[track_caller]
 pub fn index<T: Element, const R: usize, A, const N: usize, const DROPPED: usize>(
     array: impl Array<T, R, A>,
@@ -209,6 +219,7 @@ impl<T: Element, const R: usize> Scalar<T, R> for Fresh<T, R> {
     }
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn scalar<T, const R: usize>(value: impl Scalar<T, R>) -> Value<T>
 where

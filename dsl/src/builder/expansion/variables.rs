@@ -15,6 +15,7 @@ pub trait Read {
     fn read(self) -> Self::Output;
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn read<X: Read>(value: X) -> X::Output {
     value.read()
@@ -31,11 +32,13 @@ pub trait Bind {
     fn bind_mut(self, name: &str) -> Self::Variable;
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn bind<X: Bind>(value: X, name: &str) -> X::Fixed {
     value.bind(name)
 }
 
+#[inline(never)]
 #[track_caller]
 pub fn bind_mut<X: Bind>(value: X, name: &str) -> X::Variable {
     value.bind_mut(name)
@@ -54,6 +57,7 @@ pub trait Assign<X> {
 }
 
 /// `place = value`. The value comes first, as Rust evaluates it first.
+#[inline(never)]
 #[track_caller]
 pub fn assign<X>(value: X, place: impl Assign<X>) {
     place.assign(value);

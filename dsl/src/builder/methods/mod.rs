@@ -12,6 +12,7 @@ macro_rules! methods {
         impl<T: Element> Value<T> {$(
             $(#[$doc])*
             #[doc = concat!("`self.", stringify!($name), "(", stringify!($($arg),*), ")`")]
+            #[inline(never)]
             #[track_caller]
             pub fn $name(self $(, $arg: impl Operand<$ty>)*) -> Value<$result>
             where

@@ -195,15 +195,22 @@ impl Recorder {
         self.frames[target].role = Role::Block { slots: Some(slots) };
     }
 
+    /// The flag that ends the loop that is open at `frame`, if that is a loop.
+    fn stop_flag(&mut self, frame: usize) -> Option<ArrayId> {
+        let Role::Loop { stop, .. } = self.frames[frame].role else { return None };
+        let flag = stop.unwrap_or_else(|| self.slot_before(frame, "stop", Type::Bool));
+        if let Role::Loop { stop, .. } = &mut self.frames[frame].role {
+            *stop = Some(flag);
+        }
+        Some(flag)
+    }
+
     pub fn exit(&mut self, target: Target, values: &[Num]) {
         self.fill_slots(target, values);
         for frame in target + 1..self.frames.len() {
-            let Role::Loop { stop, .. } = self.frames[frame].role else { continue };
-            let flag = stop.unwrap_or_else(|| self.slot_before(frame, "stop", Type::Bool));
-            if let Role::Loop { stop, .. } = &mut self.frames[frame].role {
-                *stop = Some(flag);
+            if let Some(flag) = self.stop_flag(frame) {
+                self.set(flag, Value::TRUE);
             }
-            self.set(flag, Value::TRUE);
         }
         let at = self.site();
         self.push(Item::Exit { target, at });
@@ -239,6 +246,8 @@ impl Recorder {
         self.enter(Role::Loop { header, stop: None })?;
         let counter = start + step * Index::from(var);
         if endless {
+            // Even with no exit it is no counted loop, since only a fault can end it.
+            self.stop_flag(self.frames.len() - 1);
             let message = || Message::new(format!("the counter overflows `{}`", kind.name()));
             self.require(-&counter + kind.ty.range().1, ErrorKind::Arithmetic, message);
         }
