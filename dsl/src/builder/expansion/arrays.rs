@@ -38,6 +38,7 @@ pub fn listed<T: Element, const R: usize>(elements: &[Value<T>], shape: [usize; 
 /// An argument for a parameter of type `&[T; ..]`.
 #[diagnostic::on_unimplemented(
     message = "expected a reference to an array of `{T}` with rank {R}",
+    label = "this is not a reference",
     note = "pass a temporary, a variable or a part of an array with `&`, as in `&t` or `&a[i]`"
 )]
 pub trait Input<T, const R: usize>: Copy {
@@ -47,6 +48,7 @@ pub trait Input<T, const R: usize>: Copy {
 /// An argument for a parameter of type `&mut [T; ..]`.
 #[diagnostic::on_unimplemented(
     message = "expected a mutable reference to an array of `{T}` with rank {R}",
+    label = "this is not a reference",
     note = "pass a temporary, a variable or a part of an array with `&mut`, as in `&mut a[i]`"
 )]
 pub trait Output<T, const R: usize>: Copy {
@@ -84,6 +86,7 @@ pub fn output<T, const R: usize>(array: impl Output<T, R>) -> View<T, R, Mutable
 /// An array by value, for a `let` that gives its type.
 #[diagnostic::on_unimplemented(
     message = "expected an array of `{T}` with rank {R}",
+    label = "this is not an array",
     note = "write `*r` to copy the array behind a reference"
 )]
 pub trait Owned<T, const R: usize> {
@@ -159,6 +162,7 @@ pub fn swap<T: Element, const R: usize, A: Writable>(a: View<T, R, A>, b: impl O
 /// A variable that holds its elements itself.
 #[diagnostic::on_unimplemented(
     message = "this variable holds a reference or a tuple, and not an array or a scalar",
+    label = "this has no storage of its own",
     note = "a reference can be neither placed nor made to point elsewhere; \
             `std::mem::swap(a, b)`, without `&mut`, exchanges the elements behind two references"
 )]

@@ -33,6 +33,7 @@ use crate::{Element, ErrorKind, Result};
 /// Scalars or tuples of them that have the type `V`.
 #[diagnostic::on_unimplemented(
     message = "mismatched types: this does not have the form that is expected here",
+    label = "this has another form",
     note = "every branch and every `return` gives the same scalars or tuple; \
             an array or a reference can be neither chosen at run time nor returned"
 )]

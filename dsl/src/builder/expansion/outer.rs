@@ -9,6 +9,7 @@ use crate::ir::Scalar;
 
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot read a constant of type `{Self}`",
+    label = "this is `{Self}`",
     note = "a `const` or `static` that a kernel reads is a scalar, an array or slice of scalars \
             of any depth, or a tuple of these"
 )]
@@ -28,6 +29,7 @@ pub fn outer<X: Outer + ?Sized>(constant: &X, name: &str) -> X::Inner {
 /// An element, or nested arrays of elements.
 #[diagnostic::on_unimplemented(
     message = "a table cannot hold `{Self}`",
+    label = "this holds `{Self}`",
     note = "a table is an array of scalars, of any depth; keep each field in a table of its own"
 )]
 pub trait Entry {

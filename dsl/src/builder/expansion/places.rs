@@ -21,6 +21,7 @@ pub struct Fresh<T, const R: usize>(pub(super) View<T, R, Mutable>);
 /// Whatever has elements in memory.
 #[diagnostic::on_unimplemented(
     message = "expected an array, or a reference to a scalar",
+    label = "this has no elements",
     note = "a tuple has no elements to refer to; pass its fields one by one"
 )]
 pub trait Array<T, const R: usize, A>: Copy {
@@ -100,6 +101,7 @@ pub trait Subscripts<const R: usize, const N: usize> {
 
 #[diagnostic::on_unimplemented(
     message = "expected an array of rank {EXPECTED}, found one of rank {FOUND}",
+    label = "this has rank {FOUND}",
     note = "rank 0 is a scalar; give one subscript for each axis to reach it, \
             take a view to drop axes, or use `reshape`"
 )]

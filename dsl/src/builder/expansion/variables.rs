@@ -47,6 +47,7 @@ pub fn bind_mut<X: Bind>(value: X, name: &str) -> X::Variable {
 /// What can be assigned an `X`.
 #[diagnostic::on_unimplemented(
     message = "cannot assign this value here",
+    label = "this cannot hold that value",
     note = "a variable keeps its form: a scalar, a tuple of the same length, or an array",
     note = "a reference cannot be made to point elsewhere; write `*r = ..` to change what it \
             refers to, or `copy_from` to copy elements"

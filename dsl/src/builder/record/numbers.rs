@@ -178,12 +178,11 @@ impl Recorder {
 
     /// Rust's `as`.
     pub fn cast(&mut self, from: &Num, to: Kind) -> Num {
-        let integers = from.kind.ty.is_integer() && to.ty.is_integer();
         let (inner, outer) = (from.kind.ty, to.ty);
-        if integers && outer.range().0 <= inner.range().0 && inner.range().1 <= outer.range().1 {
-            if to.exact || from.is_polynomial() {
-                return self.exact(to, from.index());
-            }
+        let integers = inner.is_integer() && outer.is_integer();
+        let widens = || outer.range().0 <= inner.range().0 && inner.range().1 <= outer.range().1;
+        if integers && widens() && (to.exact || from.is_polynomial()) {
+            return self.exact(to, from.index());
         }
         let value = self.machine(from);
         let value = self.convert(value, to.carrier());
