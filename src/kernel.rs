@@ -50,7 +50,7 @@ impl Kernel {
         self.0.as_deref().map_err(Clone::clone)
     }
 
-    /// Runs the kernel on arguments whose types and ranks are checked now, not by the Rust compiler.
+    /// Runs the kernel on arguments whose types and ranks are checked at run time.
     ///
     /// A call with only device buffers, no result and no check left in its launches returns at
     /// once, in stream order. Every other call waits, and reports its own faults.
@@ -100,7 +100,7 @@ impl Shared {
             None => self.variants.find(&self.program, device, integers, layouts),
             #[cfg(not(feature = "jit"))]
             None if glue::has_installed(device, &self.program.signature.name) => Err(no_compiler(
-                "the loaded code was compiled from another version of this kernel; compile it again",
+                "the loaded code is of another version of this kernel; compile it again",
             )),
             #[cfg(not(feature = "jit"))]
             None => Err(no_compiler("no code is loaded for this kernel; call `device.load(path)`")),

@@ -38,8 +38,15 @@ impl Device {
             Some(name) => (name.to_string_lossy().parse()).map_err(|error: Error| {
                 Error::new(error.kind(), format!("NESTREL_DEVICE: {error}"))
             }),
-            None if cuda::count()? == 0 => Ok(Self::cpu()),
-            None => Self::cuda(0),
+            None => {
+                let first = |count| if count == 0 { Ok(Self::cpu()) } else { Self::cuda(0) };
+                cuda::count().and_then(first).map_err(|error| {
+                    Error::new(
+                        error.kind(),
+                        format!("{error}; NESTREL_DEVICE=cpu runs without the GPU"),
+                    )
+                })
+            }
         }
     }
 
@@ -61,7 +68,7 @@ impl Device {
         }
         let theirs = stream.context();
         let context = Context::get(
-            |context| matches!(&context.kind, Kind::Cuda(ours, _) if ours.cu_ctx() == theirs.cu_ctx()),
+            |known| matches!(&known.kind, Kind::Cuda(ours, _) if ours.cu_ctx() == theirs.cu_ctx()),
             || {
                 let (name, gpu) = cuda::describe(theirs)?;
                 Ok((

@@ -6,7 +6,7 @@ use nestrel_dsl::ir::*;
 use nestrel_dsl::{Assumptions, Element, Executable, Result, Target};
 
 use crate::host::{Caller, Loaded};
-use crate::{Arg, Device};
+use crate::{Arg, ArrayArgMut, Device};
 
 /// The length of the one parameter, an array of `u32` that is not uploaded.
 pub const LEN: usize = 64;
@@ -52,6 +52,11 @@ impl Sketch {
             self.shared_bytes += len * 4;
         }
         id
+    }
+
+    pub fn record(&mut self) -> ArrayId {
+        let shape = vec![(FAULT_RECORD_LEN as i128).into()];
+        self.program.new_array(Array::temporary("record", Type::U64, shape, Space::Global))
     }
 
     pub fn line(&mut self, kind: StmtKind) -> Stmt {
@@ -121,11 +126,18 @@ impl Sketch {
 }
 
 pub fn simulate(executable: &Executable) -> Result<[u32; LEN]> {
-    let (device, mut out) = (Device::simulator(), [0; LEN]);
+    let mut out = [0; LEN];
+    call(&Device::simulator(), executable, &mut out).map(|()| out)
+}
+
+pub fn call(
+    simulator: &Device,
+    executable: &Executable,
+    out: &mut impl ArrayArgMut<u32, 1>,
+) -> Result<()> {
     // SAFETY: the simulator checks every access.
     let load = |_: &_, _: &_| {
-        unsafe { Loaded::new(&device, executable, |_| unreachable!()) }.map(Arc::new)
+        unsafe { Loaded::new(simulator, executable, |_| unreachable!()) }.map(Arc::new)
     };
-    Caller::new(&executable.program).call(&device, &mut [Arg::array_mut(&mut out)], &load)?;
-    Ok(out)
+    Caller::new(&executable.program).call(simulator, &mut [Arg::array_mut(out)], &load).map(drop)
 }

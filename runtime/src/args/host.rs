@@ -40,7 +40,9 @@ macro_rules! sequences {
     };
     ($rank:literal, $sequence:ty, [$($inner:ident)*], [$($outer:ident)?]) => {
         #[diagnostic::do_not_recommend]
-        impl<T: Element, $(const $outer: usize,)? $(const $inner: usize),*> ArrayArg<T, $rank> for $sequence {
+        impl<T: Element, $(const $outer: usize,)? $(const $inner: usize),*> ArrayArg<T, $rank>
+            for $sequence
+        {
             #[inline]
             fn raw(&self) -> RawArray<'_> {
                 dense::<T>(self.as_ptr().cast(), &[self.len(), $($inner),*], false)
@@ -48,7 +50,9 @@ macro_rules! sequences {
         }
 
         #[diagnostic::do_not_recommend]
-        impl<T: Element, $(const $outer: usize,)? $(const $inner: usize),*> ArrayArgMut<T, $rank> for $sequence {
+        impl<T: Element, $(const $outer: usize,)? $(const $inner: usize),*> ArrayArgMut<T, $rank>
+            for $sequence
+        {
             #[inline]
             fn raw_mut(&mut self) -> RawArray<'_> {
                 dense::<T>(self.as_mut_ptr().cast(), &[self.len(), $($inner),*], true)

@@ -48,7 +48,9 @@ pub trait ArrayArgMut<T: Element, const RANK: usize>: ArrayArg<T, RANK> {
 macro_rules! pointers {
     ($($pointer:ty),*) => {$(
         #[diagnostic::do_not_recommend]
-        impl<T: Element, const RANK: usize, A: ArrayArg<T, RANK> + ?Sized> ArrayArg<T, RANK> for $pointer {
+        impl<T: Element, const RANK: usize, A: ArrayArg<T, RANK> + ?Sized> ArrayArg<T, RANK>
+            for $pointer
+        {
             #[inline]
             fn raw(&self) -> RawArray<'_> {
                 A::raw(self)
@@ -62,7 +64,9 @@ pointers!(&A, &mut A, Box<A>, std::sync::Arc<A>, std::rc::Rc<A>);
 macro_rules! unique_pointers {
     ($($pointer:ty),*) => {$(
         #[diagnostic::do_not_recommend]
-        impl<T: Element, const RANK: usize, A: ArrayArgMut<T, RANK> + ?Sized> ArrayArgMut<T, RANK> for $pointer {
+        impl<T: Element, const RANK: usize, A: ArrayArgMut<T, RANK> + ?Sized> ArrayArgMut<T, RANK>
+            for $pointer
+        {
             #[inline]
             fn raw_mut(&mut self) -> RawArray<'_> {
                 A::raw_mut(self)
@@ -76,7 +80,6 @@ unique_pointers!(&mut A, Box<A>);
 /// One argument of `Kernel::call`, which checks its type and rank.
 pub struct Arg<'a>(pub(crate) Passed<'a>);
 
-#[expect(clippy::large_enum_variant, reason = "a warm call must not allocate")]
 pub enum Passed<'a> {
     Scalar(Scalar),
     Array(RawArray<'a>),

@@ -2,6 +2,8 @@
 
 pub mod gate;
 pub mod recording;
+#[cfg(test)]
+mod tests;
 
 use std::fmt;
 

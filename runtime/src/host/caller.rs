@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use nestrel_dsl::ir::{Index, Param, ParamKind, Program, Scalar, Signature, Site, Type, Var};
+use nestrel_dsl::ir::{
+    Index, MAX_COUNT, Param, ParamKind, Program, Scalar, Signature, Site, Type, Var,
+};
 use nestrel_dsl::{Error, ErrorKind, Layout, Result};
 use rustc_hash::FxHashMap;
 
@@ -13,6 +15,9 @@ use crate::args::{Arg, Passed, RawArray};
 
 /// The most calls that a kernel remembers. Forgetting one costs a search, not a compilation.
 const MEMO_LIMIT: usize = 4096;
+
+/// Gives a kernel's code for the values of `Signature::integers` and the layouts of the arrays.
+type Find<'a> = dyn Fn(&[i128], &[Layout]) -> Result<Arc<Loaded>> + 'a;
 
 /// The entry to one kernel, for all its variants and devices.
 pub struct Caller {
@@ -65,14 +70,8 @@ impl Caller {
         }
     }
 
-    /// Runs the kernel. `find` gives its code for this device, the values of `Signature::integers`
-    /// and the layouts of the arrays, and is asked only for a call unlike any before.
-    pub fn call(
-        &self,
-        device: &Device,
-        args: &mut [Arg<'_>],
-        find: &dyn Fn(&[i128], &[Layout]) -> Result<Arc<Loaded>>,
-    ) -> Result<Results> {
+    /// Runs the kernel. `find` is asked only for a call unlike any before.
+    pub fn call(&self, device: &Device, args: &mut [Arg<'_>], find: &Find<'_>) -> Result<Results> {
         let mut scratch = SCRATCH.try_with(Cell::take).ok().flatten().unwrap_or_default();
         let outcome = self.bind(device, args, &mut scratch).and_then(|()| {
             let loaded = self.variant(&scratch, find)?;
@@ -86,7 +85,7 @@ impl Caller {
     fn variant(
         &self,
         Scratch { integers, layouts, key, .. }: &Scratch,
-        find: &dyn Fn(&[i128], &[Layout]) -> Result<Arc<Loaded>>,
+        find: &Find<'_>,
     ) -> Result<Arc<Loaded>> {
         if let Some(known) = self.memo.read().unwrap_or_else(PoisonError::into_inner).get(&**key) {
             return Ok(known.clone());
@@ -120,6 +119,15 @@ impl Caller {
             Passed::Array(array) => array.span.shape()[axis] as i128,
             Passed::Scalar(_) => 0,
         }));
+        if let Some((size, value)) =
+            self.signature.sizes.iter().zip(&*integers).find(|(_, value)| **value > MAX_COUNT)
+        {
+            let message = format!(
+                "{} = {value} is too large for an extent, even of an empty array",
+                size.name
+            );
+            return Err(Error::new(ErrorKind::Shape, message));
+        }
         integers.extend(args.iter().filter_map(|arg| match arg.0 {
             Passed::Scalar(value @ Scalar { ty: Type::U64 | Type::I64, .. }) => {
                 Some(value.as_int())

@@ -8,7 +8,7 @@ use nestrel_dsl::{Error, ErrorKind, Result};
 use super::memory::HostMemory;
 use super::plan::{Binding, Effect};
 use super::results::Returned;
-use super::{Frame, Loaded, Results, Slot};
+use super::{Frame, Loaded, Plan, Results, Slot};
 use crate::args::{Arg, Passed, RawArray};
 use crate::backend::Grid;
 use crate::context::Kind;
@@ -277,7 +277,7 @@ impl<'c, 'a> Call<'c, 'a> {
     }
 
     fn results(&mut self) -> Result<Results> {
-        let plan = &self.loaded.plan;
+        let plan: &'c Plan = &self.loaded.plan;
         for (binding, arg) in plan.params.iter().zip(&*self.args) {
             if let (&Binding::Array { slot, writable: true, touched: true, .. }, Some(array)) =
                 (binding, arg.as_array())
@@ -289,10 +289,16 @@ impl<'c, 'a> Call<'c, 'a> {
                 };
             }
         }
-        let results = plan.results.iter().map(|(slot, shape)| Returned {
-            ty: self.array(*slot).ty,
-            shape: self.extents(shape).collect(),
-            words: self.frame.slots[*slot].storage.clone(),
+        let results = plan.results.iter().enumerate().map(|(position, (slot, shape))| {
+            let (ty, shape) = (self.array(*slot).ty, self.extents(shape).collect());
+            let storage = &mut self.frame.slots[*slot].storage;
+            let returned_again =
+                plan.results[position + 1..].iter().any(|(other, _)| other == slot);
+            Returned {
+                ty,
+                shape,
+                words: if returned_again { storage.clone() } else { std::mem::take(storage) },
+            }
         });
         Ok(Results(results.collect()))
     }

@@ -18,7 +18,7 @@ pub struct Allocation {
     pub home: Arc<Stream>,
     pub kind: MemoryKind,
     block: Block,
-    /// The streams that may have work left on it: the last to write, and then those that read since.
+    /// The streams that may have work left on it: the last to write, and then its readers since.
     users: Mutex<Vec<Arc<Stream>>>,
     /// A bit for each of the users, so that the usual case takes no lock.
     mask: AtomicU64,

@@ -44,6 +44,9 @@ pub struct Rival {
 
 /// An access: 32 bits of phase, 10 of thread and 22 of site. Zero is none.
 type Stamp = u64;
+/// Stamps take several times the room of the elements, so they are made only where needed.
+type Page = [[Stamp; 2]; PAGE_LEN];
+const PAGE_LEN: usize = 256;
 const SITE_BITS: u32 = 22;
 const SITE_MASK: u32 = (1 << SITE_BITS) - 1;
 
@@ -62,7 +65,7 @@ pub struct History {
     global: bool,
     /// For each [`Use`], empty until there is one. Two accesses to an element are enough, if they
     /// are by different threads: no third access is ordered with both but not with all.
-    stamps: [Vec<[Stamp; 2]>; 3],
+    stamps: [Vec<Option<Box<Page>>>; 3],
 }
 
 impl History {
@@ -80,9 +83,9 @@ impl History {
             |stamp: Stamp| phase(stamp) == now.phase && thread(stamp) != now.thread;
         for earlier in [Use::Write, Use::Read, Use::Atomic] {
             if (earlier != what || what == Use::Write)
-                && let Some(pair) = self.stamps[earlier as usize].get(at)
+                && let Some(Some(page)) = self.stamps[earlier as usize].get(at / PAGE_LEN)
                 && let Some(&stamp) =
-                    pair.iter().find(|&&s| of_other_block(s) || of_other_thread(s))
+                    page[at % PAGE_LEN].iter().find(|&&s| of_other_block(s) || of_other_thread(s))
             {
                 let site = SiteId(stamp as u32 & SITE_MASK);
                 let thread = of_other_thread(stamp).then(|| thread(stamp));
@@ -91,9 +94,10 @@ impl History {
         }
         let stamps = &mut self.stamps[what as usize];
         if stamps.is_empty() {
-            *stamps = vec![[0; 2]; self.len];
+            *stamps = vec![None; self.len.div_ceil(PAGE_LEN)];
         }
-        let pair = &mut stamps[at];
+        let pair = &mut stamps[at / PAGE_LEN].get_or_insert_with(|| Box::new([[0; 2]; PAGE_LEN]))
+            [at % PAGE_LEN];
         if !of_other_block(pair[0]) {
             let low = now.thread << SITE_BITS | site.0.min(SITE_MASK);
             pair[usize::from(of_other_thread(pair[0]))] =

@@ -132,9 +132,7 @@ fn unwritten_elements_do_not_reach_the_caller() {
 fn a_recorded_fault_excuses_unwritten_memory() {
     let run = |code: u64| {
         let mut s = Sketch::new();
-        let shape = vec![(FAULT_RECORD_LEN as i128).into()];
-        let record =
-            s.program.new_array(Array::temporary("record", Type::U64, shape, Space::Global));
+        let record = s.record();
         let fault = Fault { kind: ErrorKind::Assertion, text: ["got ".into(), "!".into()].into() };
         s.program.faults.push((fault, SiteId(2)));
         let body = vec![

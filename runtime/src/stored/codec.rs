@@ -83,7 +83,9 @@ impl Stored for u128 {
 
 /// Stores `$ty` by way of other types.
 macro_rules! stored_as {
-    ($($ty:ty $([$generic:ident])?: |$value:ident, $to:ident| $put:expr, |$from:ident| $get:expr;)*) => {$(
+    ($(
+        $ty:ty $([$generic:ident])?: |$value:ident, $to:ident| $put:expr, |$from:ident| $get:expr;
+    )*) => {$(
         impl$(<$generic: Stored>)? Stored for $ty {
             fn put(&self, $to: &mut Writer) {
                 let $value = self;
@@ -110,7 +112,8 @@ stored_as! {
     Arc<str>: |text, to| to.string(text.as_bytes()), |from| String::get(from).map(Into::into);
     Option<T> [T]: |item, to| to.list(item.as_slice()), |from| Some(Vec::get(from)?.pop());
     Arc<[T]> [T]: |items, to| to.list(items), |from| Vec::get(from).map(Into::into);
-    Arc<[T; 2]> [T]: |pair, to| to.list(&**pair), |from| Vec::get(from)?.try_into().ok().map(Arc::new);
+    Arc<[T; 2]> [T]: |pair, to| to.list(&**pair),
+        |from| Vec::get(from)?.try_into().ok().map(Arc::new);
     Vec<T> [T]: |items, to| to.list(items), |from| {
         let len = u64::get(from).filter(|_| from.depth < DEEPEST)?;
         from.depth += 1;

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod codec;
+mod packed;
 pub mod precompiled;
 mod schema;
 #[cfg(test)]
@@ -28,6 +29,11 @@ fn encode(value: &impl Stored) -> Vec<u8> {
     let mut writer = Writer::default();
     value.put(&mut writer);
     writer.bytes
+}
+
+fn decode<T: Stored>(bytes: &[u8]) -> Option<T> {
+    let mut reader = Reader::new(bytes);
+    T::get(&mut reader).filter(|_| reader.rest.is_empty())
 }
 
 /// The hash of a value's stored form.
@@ -57,8 +63,7 @@ pub fn unseal<T: Stored>(file: &[u8]) -> Result<T> {
     if blake3::hash(payload) != *checksum {
         return Err(damaged());
     }
-    let mut reader = Reader::new(payload);
-    T::get(&mut reader).filter(|_| reader.rest.is_empty()).ok_or_else(newer)
+    decode(payload).ok_or_else(newer)
 }
 
 /// Drops the bodies of the launches, which only the simulator reads.

@@ -9,6 +9,7 @@ use std::sync::{Arc, Mutex};
 use nestrel_dsl::ir::Level;
 use nestrel_dsl::{Error, ErrorKind, Executable, Layout, Processor, Result};
 
+use super::packed::Packed;
 use super::{Digest, MAGIC, seal, strip, unseal, write_whole};
 use crate::context::{Context, Kind};
 use crate::host::Loaded;
@@ -20,19 +21,21 @@ use crate::{Device, lock};
 #[derive(Clone, Default)]
 pub struct Precompiled {
     /// The variants of each kernel for each target, best first, by the digest of its source.
-    entries: Vec<(Digest, Vec<Executable>)>,
+    entries: Packed<Entries>,
 }
+
+pub(super) type Entries = Vec<(Digest, Vec<Executable>)>;
 
 pub fn precompiled(digest: Digest, mut variants: Vec<Executable>) -> Precompiled {
     variants.iter_mut().for_each(strip);
-    Precompiled { entries: vec![(digest, variants)] }
+    Precompiled { entries: Packed(vec![(digest, variants)]) }
 }
 
 impl Precompiled {
     /// Adds other kernels, or the same for other targets. `collect` does this for many.
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
-        self.entries.extend(other.entries);
+        self.entries.0.extend(other.entries.0);
         self
     }
 
@@ -58,7 +61,7 @@ impl FromIterator<Self> for Precompiled {
 
 impl fmt::Debug for Precompiled {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let firsts = self.entries.iter().filter_map(|(_, variants)| variants.first());
+        let firsts = self.entries.0.iter().filter_map(|(_, variants)| variants.first());
         let names =
             firsts.map(|first| format!("{} for {}", first.program.signature.name, first.target));
         f.debug_list().entries(names).finish()
@@ -110,7 +113,7 @@ fn suitability(code: &Processor, device: &Kind) -> Option<(bool, bool, u32)> {
 }
 
 fn install(context: &Context, file: &[u8]) -> Result<()> {
-    let mut entries: Vec<(Digest, Vec<Executable>)> = unseal(file)?;
+    let Packed::<Entries>(mut entries) = unseal(file)?;
     entries.retain(|(_, variants)| !variants.is_empty());
     for variant in entries.iter().flat_map(|(_, variants)| variants) {
         let malformed = |error| Error::new(ErrorKind::Compile, format!("is malformed: {error}"));

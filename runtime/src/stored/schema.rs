@@ -73,7 +73,8 @@ choices! {
     Atom { 0 Var(var), 1 Div(pair), 2 Min(pair), 3 Max(pair) }
     Value { 0 Const(scalar), 1 Var(var) }
     Type {
-        0 Bool, 1 I8, 2 I16, 3 I32, 4 I64, 5 U8, 6 U16, 7 U32, 8 U64, 9 F16, 10 BF16, 11 F32, 12 F64,
+        0 Bool, 1 I8, 2 I16, 3 I32, 4 I64, 5 U8, 6 U16, 7 U32, 8 U64, 9 F16, 10 BF16, 11 F32,
+        12 F64,
     }
     Op {
         0 Add, 1 Sub, 2 Mul, 3 Div, 4 Rem, 5 Neg, 6 Abs, 7 Min, 8 Max, 9 Eq, 10 Ne, 11 Lt, 12 Le,

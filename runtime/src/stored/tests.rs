@@ -1,10 +1,10 @@
 use nestrel_dsl::ir::*;
-use nestrel_dsl::{Executable, Image, Layout, Range};
+use nestrel_dsl::{Image, Layout, Range};
 
+use super::packed::Packed;
+use super::precompiled::Entries;
 use super::*;
 use crate::sketch::{Sketch, at, constant, simulate};
-
-type Entries = Vec<(Digest, Vec<Executable>)>;
 
 /// Written by the first release. It must never be replaced.
 const VERSION_1: &[u8] = include_bytes!("version-1.nestrel");
@@ -35,7 +35,7 @@ fn sample() -> Entries {
 
 #[test]
 fn a_file_of_version_1_opens_and_runs() {
-    let entries: Entries = unseal(VERSION_1).unwrap();
+    let Packed::<Entries>(entries) = unseal(VERSION_1).unwrap();
     assert_eq!(format!("{entries:?}"), format!("{:?}", sample()));
     let out = simulate(&entries[0].1[0]).unwrap();
     assert_eq!([out[0], out[63]], [4, 100]);
@@ -43,14 +43,14 @@ fn a_file_of_version_1_opens_and_runs() {
 
 #[test]
 fn what_is_written_is_read() {
-    let entries: Entries = unseal(&seal(&sample())).unwrap();
+    let Packed::<Entries>(entries) = unseal(&seal(&Packed(sample()))).unwrap();
     assert_eq!(format!("{entries:?}"), format!("{:?}", sample()));
 }
 
 #[test]
 fn malformed_contents_behind_a_right_checksum_do_not_panic() {
     let whole = encode(&sample());
-    let read = |payload: &[u8]| Entries::get(&mut Reader::new(payload));
+    let read = decode::<Entries>;
     assert!((0..whole.len()).all(|len| read(&whole[..len]).is_none()));
     let mut refused = 0;
     for position in 0..whole.len() {

@@ -125,7 +125,7 @@ impl<E> Routine<E> {
             };
         }
         macro_rules! single {
-            ($to:ident, $operands:ident, |$a:pat_param, $b:pat_param, $c:pat_param| $value:expr) => {{
+            ($to:ident, $operands:ident, |$a:tt, $b:tt, $c:tt| $value:expr) => {{
                 let read = |position: usize| f32::from_bits(at!($operands[position]) as u32);
                 let ($a, $b, $c) = (read(0), read(1), read(2));
                 at!($to) = f32::to_bits($value).into();

@@ -58,7 +58,8 @@ device_tests! {
             pick(&device, &x.slice(1, 1..)?, &vec![0; rows], &mut y)?;
             assert!(y == expected);
         }
-        refused(pick(&device, &[[0.0; 4]], &[9], &mut [0.0]), OutOfBounds, &["ahead.rs:", "index 9"]);
+        let outcome = pick(&device, &[[0.0; 4]], &[9], &mut [0.0]);
+        refused(outcome, OutOfBounds, &["ahead.rs:", "index 9"]);
         assert_eq!(device.counters().compilations + device.counters().cache_hits, 0);
     }
 
@@ -89,7 +90,8 @@ host_tests! {
         let targets = [Target::sm_80(), Target::sm_90()];
         let code = targets.iter().map(|target| copy::kernel().compile(target));
         let (bytes, cpu) = (code.collect::<Result<Precompiled, _>>()?.to_bytes(), Device::cpu());
-        refused(cpu.load_bytes(&bytes), WrongDevice, &["`copy` for sm_80, sm_90", "compile it for cpu"]);
+        let words = ["`copy` for sm_80, sm_90", "compile it for cpu"];
+        refused(cpu.load_bytes(&bytes), WrongDevice, &words);
         refused(Device::simulator().load_bytes(&bytes), WrongDevice, &["simulator"]);
 
         for len in [8, 11, 43, 44, bytes.len() - 1] {

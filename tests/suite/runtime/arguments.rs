@@ -112,12 +112,15 @@ device_tests! {
         }
         assert_eq!(device.counters().launches, 0);
         assert_eq!(sum(&device, &[0.0f32; 0])?, 0.0);
+        let endless = device.zeros([0, usize::MAX])?;
+        refused(add(&device, &endless, &mut device.zeros(endless.shape())?), Shape, &["too large"]);
     }
 
     fn a_wrong_shape_names_its_cause(device) {
         let mut y = grid(2, 4);
-        let words = ["`add`", "kernels.rs:", "`y` has the shape [2, 4]", "[M, N] = [2, 3]", "N = 3 comes from axis 1 of `x`"];
-        refused(add(device, &grid(2, 3), &mut y), Shape, &words);
+        let message = "`y` has the shape [2, 4], but must be [M, N] = [2, 3]; \
+                       N = 3 comes from axis 1 of `x`";
+        refused(add(device, &grid(2, 3), &mut y), Shape, &["`add`", "kernels.rs:", message]);
         assert_eq!(y, grid(2, 4));
         refused(shrink(device, &[0.0; 3], &mut [0.0; 0]), Shape, &["[H - 4] = [-1]"]);
     }

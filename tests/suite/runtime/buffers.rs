@@ -48,7 +48,8 @@ device_tests! {
     fn views_of_views_copy_on_the_device(device) {
         let (from, mut to) = (device.upload(&cube())?, device.zeros::<u16, 3>([3, 4, 9])?);
         let source = from.slice(0, 1..)?;
-        to.slice_mut(1, ..2)?.slice_mut(2, 6..)?.copy_from(&source.slice(1, 3..)?.slice(2, 1..=3)?)?;
+        let source = source.slice(1, 3..)?;
+        to.slice_mut(1, ..2)?.slice_mut(2, 6..)?.copy_from(&source.slice(2, 1..=3)?)?;
         let mut expected = Array3::zeros((3, 4, 9));
         expected.slice_mut(s![.., ..2, 6..]).assign(&cube().slice(s![1.., 3.., 1..4]));
         assert_eq!(to.to_vec()?, expected.into_raw_vec_and_offset().0);
@@ -116,5 +117,16 @@ device_tests! {
         fold_often(&device, 10, &mut x)?;
         assert_eq!(x.as_slice()?, [1024.0; 1000]);
         assert_eq!((device.counters().uploads, device.counters().downloads), (0, 0));
+    }
+}
+
+device_tests! {
+    ["cuda"]
+
+    fn copies_reach_past_four_gibibytes(device) {
+        let (device, columns) = (device.new_stream()?, (1 << 31) + 5);
+        let mut buffer = device.zeros::<u8, 2>([3, columns])?;
+        buffer.slice_mut(1, columns - 2..)?.copy_from(&[[1, 2], [3, 4], [5, 6]])?;
+        assert_eq!(buffer.slice(1, columns - 3..)?.to_vec()?, [0, 1, 2, 0, 3, 4, 0, 5, 6]);
     }
 }

@@ -66,7 +66,8 @@ device_tests! {
             _ => original::edited(&device, &mut x).map(|()| 21.0),
         };
         assert_eq!(x, [expected?; 40]);
-        println!("compiled {}, found {}", device.counters().compilations, device.counters().cache_hits);
+        let counters = device.counters();
+        println!("compiled {}, found {}", counters.compilations, counters.cache_hits);
     }
 
     fn an_edit_or_damage_means_a_new_compilation(device) {
@@ -117,9 +118,10 @@ device_tests! {
         expect(&mut process(device, cache, ""), COMPILED);
         let room = 2.5 * fs::metadata(&files(cache)[0])?.len() as f64 / f64::from(1 << 20);
         fs::write(cache.join("notes.nestrel"), vec![0; 1 << 20])?;
-        let steps = [("constant", COMPILED), ("", FOUND), ("helper", COMPILED), ("", FOUND), ("constant", COMPILED)];
-        for (edition, outcome) in steps {
-            expect(process(device, cache, edition).env("NESTREL_CACHE_MIB", room.to_string()), outcome);
+        for edition in ["constant", "", "helper", "", "constant"] {
+            let mut process = process(device, cache, edition);
+            process.env("NESTREL_CACHE_MIB", room.to_string());
+            expect(&mut process, if edition.is_empty() { FOUND } else { COMPILED });
         }
         assert!(files(cache).len() == 3 && cache.join("notes.nestrel").exists());
     }

@@ -39,7 +39,8 @@ device_tests! {
         let device = device.new_stream()?;
         let (table, at) = (device.upload(&ramp(10))?, device.upload(&[1u32, 1000, 2])?);
         let mut y = device.zeros([3])?;
-        refused(gather(&device, &table, &at, &mut y), OutOfBounds, &["`gather`", "index 1000", "`table`"]);
+        let outcome = gather(&device, &table, &at, &mut y);
+        refused(outcome, OutOfBounds, &["`gather`", "index 1000", "`table`"]);
         drop((table, at, y));
         assert_eq!(device.memory_use().in_use, 0);
 
@@ -55,7 +56,8 @@ device_tests! {
             saxpy(&Device::simulator_of(&Target::sm_75())?, 1.0, &[1.0], &mut [1.0])?;
             (0..3).try_for_each(|_| fold(device, &mut y))
         })?;
-        let rows: Vec<_> = profile.launches.iter().map(|launch| (&*launch.kernel, launch.runs)).collect();
+        let rows: Vec<_> =
+            profile.launches.iter().map(|launch| (&*launch.kernel, launch.runs)).collect();
         assert_eq!(rows, [("saxpy", 1), ("fold", 3), ("fold", 3)]);
         assert!(profile.launches.iter().all(|launch| !launch.time.is_zero()));
         assert_eq!(profile.to_string().matches("kernels.rs:").count(), 3);
@@ -64,7 +66,8 @@ device_tests! {
 
 host_tests! {
     fn a_kernel_that_failed_to_build_gives_its_error_each_time() {
-        let (kernel, device) = (Kernel::from_program(Err(Error::new(Compile, "broken"))), Device::cpu());
+        let kernel = Kernel::from_program(Err(Error::new(Compile, "broken")));
+        let device = Device::cpu();
         refused(kernel.call(&device, &mut []), Compile, &["broken"]);
         refused(kernel.explain(&device, &[]), Compile, &["broken"]);
         refused(kernel.compile(&Target::sm_90()), Compile, &["broken"]);

@@ -44,7 +44,8 @@ device_tests! {
     fn a_graph_keeps_its_memory_to_itself(device) {
         let device = device.new_stream()?;
         let (x, mut y) = (device.upload(&vec![1.0f32; LEN])?, device.zeros([LEN])?);
-        let mut graph = device.record(|| copy(&device, &x, &mut y).and_then(|()| fold(&device, &mut y)))?;
+        let mut graph =
+            device.record(|| copy(&device, &x, &mut y).and_then(|()| fold(&device, &mut y)))?;
         drop(x);
         let others = [device.upload(&vec![7.0f32; LEN])?, device.upload(&vec![7.0f32; LEN])?];
         graph.replay()?;
@@ -73,7 +74,8 @@ device_tests! {
 
     fn a_replay_reports_its_faults(device) {
         let (table, mut at) = (device.upload(&ramp(10))?, device.upload(&[3u32, 77])?);
-        let (sound, mut y, mut z) = (device.upload(&[1u32, 2])?, device.zeros([2])?, device.zeros([2])?);
+        let sound = device.upload(&[1u32, 2])?;
+        let (mut y, mut z) = (device.zeros([2])?, device.zeros([2])?);
         let mut graph = device.record(|| {
             gather(device, &table, &at, &mut y)?;
             gather(device, &table, &sound, &mut z)

@@ -34,7 +34,8 @@ device_tests! {
         assert_eq!(stream.clone_dtoh(&y)?, [0.0, 1.0, 2.0, 3.0, 14.0, 25.0]);
         assert_eq!((device.counters().uploads, device.counters().waits), (0, 0));
         refused(copy(&Device::cpu(), &x, &mut [0.0; 6]), WrongDevice, &["`x`", "cuda:0"]);
-        refused(Device::from_cudarc(stream.context().per_thread_stream()), WrongDevice, &["per-thread"]);
+        let per_thread = stream.context().per_thread_stream();
+        refused(Device::from_cudarc(per_thread), WrongDevice, &["per-thread"]);
     }
 
     fn cudarc_slices_are_ordered_across_streams(_gpu) {
@@ -70,8 +71,9 @@ host_tests! {
         let (mut a, b) = (device.zeros([2, 2])?, device.upload(&[[5.0f32, 6.0], [7.0, 8.0]])?);
         let mut c = device.zeros([2, 2])?;
         add(&device, &[[1.0, 2.0], [3.0, 4.0]], &mut a)?;
-        let (transa, transb) = (CUBLAS_OP_N, CUBLAS_OP_N);
-        let config = GemmConfig { transa, transb, m: 2, n: 2, k: 2, alpha: 1.0, lda: 2, ldb: 2, beta: 0.0, ldc: 2 };
+        let (transa, transb, alpha, beta) = (CUBLAS_OP_N, CUBLAS_OP_N, 1.0, 0.0);
+        let [m, n, k, lda, ldb, ldc] = [2; 6];
+        let config = GemmConfig { transa, transb, m, n, k, alpha, lda, ldb, beta, ldc };
         // SAFETY: each matrix is 2 by 2. cuBLAS is column-major, so b · a there is a · b here.
         unsafe { blas.gemm(config, &b.as_cudarc()?, &a.as_cudarc()?, &mut c.as_cudarc_mut()?)? };
         add(&device, &a, &mut c)?;
@@ -92,7 +94,8 @@ host_tests! {
         }
         nccl::group_start().map_err(failed)?;
         for (rank, (part, sum)) in ranks.iter().zip(&mut buffers) {
-            rank.all_reduce(&part.as_cudarc()?, &mut sum.as_cudarc_mut()?, &ReduceOp::Sum).map_err(failed)?;
+            let (part, mut sum) = (part.as_cudarc()?, sum.as_cudarc_mut()?);
+            rank.all_reduce(&part, &mut sum, &ReduceOp::Sum).map_err(failed)?;
         }
         nccl::group_end().map_err(failed)?;
         for (_, sum) in &buffers {

@@ -131,7 +131,8 @@ device_tests! {
         assert!(device.zeros::<u8, 3>([usize::MAX, usize::MAX, 0])?.to_vec()?.is_empty());
 
         let (at, mut y) = ([1, 1], [5.0; 2]);
-        refused(spread(&device, 1 << 50, &at, &mut y), OutOfMemory, &["`spread`", "`wide`", "4503599627370496"]);
+        let outcome = spread(&device, 1 << 50, &at, &mut y);
+        refused(outcome, OutOfMemory, &["`spread`", "`wide`", "4503599627370496"]);
         assert_eq!(device.memory_use().in_use, 0);
         spread(&device, 2, &at, &mut y)?;
         assert_eq!(y, [0.0, 1.0]);

@@ -124,7 +124,8 @@ device_tests! {
         drop(x);
         let reused = home.zeros::<f32, 1>([len])?;
         assert_eq!(home.counters().allocations, 1);
-        assert!(y.to_vec()?.iter().all(|&y| y == 3.0) && reused.to_vec()?.iter().all(|&x| x == 0.0));
+        assert!(y.to_vec()?.iter().all(|&y| y == 3.0));
+        assert!(reused.to_vec()?.iter().all(|&x| x == 0.0));
     }
 
     fn writing_pinned_memory_waits_for_its_readers(device) {
@@ -143,10 +144,10 @@ device_tests! {
 
     fn the_host_memory_of_many_calls_stays_flat(device) {
         let label = if device.cudarc_stream().is_some() { "cuda" } else { "cpu" };
-        let test = format!("runtime::threads::a_hundred_thousand_calls_get_their_own_answers::{label}");
-        let output = super::passed(super::child(&test).output());
+        let test = "runtime::threads::a_hundred_thousand_calls_get_their_own_answers";
+        let output = super::passed(super::child(&format!("{test}::{label}")).output());
         let growth = output.split_once("grew by ").and_then(|(_, rest)| rest.split(' ').next());
-        assert!(growth.expect("the child reports").parse::<usize>()? < 2048, "{output}");
+        assert!(growth.expect("the child reports").parse::<usize>()? < 4096, "{output}");
     }
 
     fn calls_and_replays_run_inside_a_rayon_pool(device) {

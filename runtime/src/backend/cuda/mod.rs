@@ -112,7 +112,7 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        // SAFETY: the handle is live and ours. Only a broken context fails here, as the next call will.
+        // SAFETY: the handle is ours. Only a broken context fails here, as the next call will.
         let _ = bind(&self.context).map(|()| unsafe { result::event::destroy(self.handle) });
     }
 }
