@@ -42,8 +42,8 @@ pub fn lenet(row: &mut Row, small: bool) -> Result<()> {
 
     row.microseconds = Some(time(ours)?);
     row.peers = vec![
-        Peer { name: "plain Rust".into(), microseconds: time(one_core)? },
-        Peer { name: "with rayon".into(), microseconds: time(all_cores)? },
+        Peer { name: "plain Rust".into(), microseconds: time(one_core)?, first_call_ms: None },
+        Peer { name: "with rayon".into(), microseconds: time(all_cores)?, first_call_ms: None },
     ];
     Ok(())
 }

@@ -1,11 +1,12 @@
 //! Times Nestrel's kernels and their PyTorch peers in one run, and checks the outputs.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod cpu;
 mod kernels;
 mod noise;
 mod peers;
+mod runtime;
 mod table;
 mod timing;
 mod trial;
@@ -60,6 +61,10 @@ struct Args {
     #[arg(long, default_value = "python3")]
     python: String,
 
+    /// The `cached_start` workload passes this.
+    #[arg(long, hide = true)]
+    start_lenet: bool,
+
     /// `cargo bench` passes this.
     #[arg(long = "bench", hide = true)]
     _from_cargo: bool,
@@ -76,11 +81,17 @@ fn main() -> ExitCode {
 }
 
 fn run(args: &Args) -> Result<()> {
+    if !args.start_lenet {
+        runtime::turn_off_cache();
+    }
     let (device, has_gpu) = match Device::cuda(0) {
         Ok(gpu) => (gpu, true),
         Err(error) if error.kind() == ErrorKind::NoDevice => (Device::best()?, false),
         Err(error) => return Err(error.into()),
     };
+    if args.start_lenet {
+        return runtime::start_lenet(&device);
+    }
     let names = select(args, has_gpu)?;
     let workloads = WORKLOADS.iter().filter(|each| names.contains(&each.name));
 
@@ -101,11 +112,18 @@ fn run(args: &Args) -> Result<()> {
         table.row(&row)?;
         rows.push(row);
     }
+    for name in runtime::NAMES.into_iter().filter(|name| names.contains(name)) {
+        let row = Row::new(name, |row| runtime::measure(row, &device, args.small, peers.as_mut()));
+        table.row(&row)?;
+        rows.push(row);
+    }
     if names.contains(&cpu::NAME) {
         let row = Row::new(cpu::NAME, |row| cpu::lenet(row, args.small));
         table.row(&row)?;
         rows.push(row);
     }
+
+    runtime::compile_times(&rows).map(|line| table.note(&line)).transpose()?;
 
     if let Some(path) = &args.json {
         let results = json!({
@@ -124,7 +142,8 @@ fn run(args: &Args) -> Result<()> {
 
 /// The names of the workloads to run. A filter that is a whole name selects only that one.
 fn select(args: &Args, has_gpu: bool) -> Result<Vec<&'static str>> {
-    let gpu_names: Vec<_> = WORKLOADS.iter().map(|workload| workload.name).collect();
+    let gpu_names: Vec<_> =
+        WORKLOADS.iter().map(|workload| workload.name).chain(runtime::NAMES).collect();
     let all = [&gpu_names[..], &[cpu::NAME]].concat();
     let usual = match (has_gpu, args.small) {
         (_, true) => all.clone(),

@@ -112,11 +112,11 @@ def capture(call: Callable[[], object], calls: int) -> Callable[[], object]:
     return replay
 
 
-def microseconds_per_call(call: Callable[[], object], device: str) -> float:
+def microseconds_per_call(call: Callable[[], object], device: str, graph: bool = True) -> float:
     """The method of timing.rs. On a GPU the calls replay from a graph, which leaves Python out."""
     seconds(call, 3, device)
     batch, calls = call, 1
-    if device == "cuda":
+    if device == "cuda" and graph:
         estimate = seconds(capture(call, 1), 3, device) / 3
         calls = min(math.ceil(GRAPH_SECONDS / estimate), MAX_GRAPH_CALLS)
         batch = capture(call, calls)
@@ -132,6 +132,17 @@ def relative_error(values: Tensor, reference: Tensor) -> float:
     return float((values.double() - reference).abs().max() / reference.abs().max())
 
 
+def transfer(request: Json, device: str) -> Json:
+    """Times a copy between tensors that exist already. `copy_` waits for it."""
+    memory, direction = request["name"].split("_")
+    host = torch.ones(request["bytes"] // 4, pin_memory=memory == "pinned")
+    there = host.to(device)
+    to, source = (there, host) if direction == "up" else (host, there)
+    microseconds = microseconds_per_call(lambda: to.copy_(source), device, graph=False)
+    peers = [{"name": "PyTorch", "microseconds": microseconds}]
+    return {"error": None, "peers": peers, "failures": []}
+
+
 def answer(request: Json, device: str) -> Json:
     """Checks Nestrel's sample, then checks and times each peer. One that fails is left out."""
     function = WORKLOADS[request["name"]]
@@ -145,17 +156,22 @@ def answer(request: Json, device: str) -> Json:
     reference = reference[indices]
     error = relative_error(from_bits(sample["bits"], device), reference)
 
-    def time_peer(peer: Function) -> float:
+    def time_peer(peer: Function) -> Json:
         arguments = [each.clone() for each in inputs]
-        error = relative_error(peer(*arguments).flatten()[indices], reference)
+        outputs: list[Tensor] = []
+        first_call = seconds(lambda: outputs.append(peer(*arguments)), 1, device)
+        error = relative_error(outputs.pop().flatten()[indices], reference)
         if not error <= request["tolerance"]:
             raise ValueError(f"its output is {error:.1e} from the reference")
-        return microseconds_per_call(lambda: peer(*arguments), device)
+        return {
+            "microseconds": microseconds_per_call(lambda: peer(*arguments), device),
+            "first_call_ms": None if peer is function else first_call * 1e3,
+        }
 
     peers, failures = [], []
     for name, prepare in PEERS.items():
         try:
-            peers.append({"name": name, "microseconds": time_peer(prepare(function))})
+            peers.append({"name": name, **time_peer(prepare(function))})
         except Exception as cause:
             failures.append(f"{name}: {cause}")
     return {"error": error if math.isfinite(error) else None, "peers": peers, "failures": failures}
@@ -176,7 +192,8 @@ def main() -> None:
     print(json.dumps(f"PyTorch {torch.__version__} on {hardware}"), file=replies, flush=True)
     for line in sys.stdin:
         try:
-            reply = answer(json.loads(line), device)
+            request = json.loads(line)
+            reply = (transfer if "bytes" in request else answer)(request, device)
         except Exception as cause:
             reply = {"error": None, "peers": [], "failures": [f"the reference: {cause!r}"]}
         if device == "cuda":

@@ -42,6 +42,9 @@ impl Peers {
         let mut process = Command::new(python)
             .arg(script)
             .arg(device)
+            // Empty caches, so that torch.compile's first call is a compilation.
+            .env("TORCHINDUCTOR_CACHE_DIR", folder.path().join("inductor"))
+            .env("TRITON_CACHE_DIR", folder.path().join("triton"))
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
@@ -55,7 +58,15 @@ impl Peers {
 
     /// Checks our output and times the peers. Python is idle at all other times.
     pub fn run(&mut self, workload: &Workload, ours: &Measurement) -> Result<Reply> {
-        let request = json!({"name": workload.name, "tolerance": workload.tolerance, "ours": ours});
+        self.ask(&json!({"name": workload.name, "tolerance": workload.tolerance, "ours": ours}))
+    }
+
+    /// Times PyTorch on one of the transfers in runtime.rs.
+    pub fn transfer(&mut self, name: &str, bytes: usize) -> Result<Reply> {
+        self.ask(&json!({"name": name, "bytes": bytes}))
+    }
+
+    fn ask(&mut self, request: &serde_json::Value) -> Result<Reply> {
         let requests = self.process.stdin.as_mut().expect("stdin is piped");
         let sent = requests.write_all(format!("{request}\n").as_bytes());
         sent.context("peers.py has stopped")?;

@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 pub struct Peer {
     pub name: String,
     pub microseconds: f64,
+    /// For a peer that compiles.
+    pub first_call_ms: Option<f64>,
 }
 
 /// One workload's result. What was not reached or not asked for is `None`.
