@@ -1,9 +1,15 @@
 # Pass arguments with ARGS, as in: make lenet ARGS="seven.png"
 
-.PHONY: lenet test bench setup
+.PHONY: lenet lenet-ahead test bench setup
 
 lenet: setup
 	cargo run --release --example lenet -- $(ARGS)
+
+# Builds target/release/lenet-ahead, and holds it to 5 MB, which leaves no room for MLIR.
+lenet-ahead: setup
+	cp Cargo.lock examples/lenet-ahead/
+	cargo build --release --manifest-path examples/lenet-ahead/Cargo.toml --target-dir target
+	test "$$(wc -c < target/release/lenet-ahead)" -lt 5000000
 
 test: setup
 	cargo test --workspace
