@@ -1,5 +1,8 @@
 //! The integration suite: one binary, whose device tests run on every device that is present.
 
+// `inventory` names a target that this rustc does not know.
+#![allow(unexpected_cfgs)]
+
 #[macro_use]
 mod harness;
 mod compiler;
