@@ -12,7 +12,7 @@ lenet-ahead: setup
 	test "$$(wc -c < target/release/lenet-ahead)" -lt 5000000
 
 test: setup
-	cargo test --workspace
+	cargo test --workspace --features cli
 	cargo check --no-default-features
 
 bench: setup

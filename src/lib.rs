@@ -7,15 +7,20 @@
 pub mod __private;
 pub mod builder;
 #[cfg(feature = "jit")]
+mod import;
+#[cfg(feature = "jit")]
 mod jit;
 mod kernel;
 
 pub use cudarc;
 pub use half::{bf16, f16};
+#[cfg(feature = "jit")]
+#[doc(hidden)]
+pub use jit::cache_folder;
 pub use kernel::Kernel;
 pub use ndarray;
 #[cfg(feature = "jit")]
-pub use nestrel_codegen::{Explanation, Stage};
+pub use nestrel_codegen::{Explanation, MlirOptions, Stage};
 pub use nestrel_dsl::builder::{Bitwise, Float, Integer, Number, Signed};
 pub use nestrel_dsl::{Element, Error, ErrorKind, Result, Target};
 pub use nestrel_macros::{gpu_kernel, kernel};

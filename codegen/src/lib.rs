@@ -7,6 +7,7 @@
 mod analysis;
 mod compilation;
 mod explain;
+mod import;
 mod mlir;
 mod passes;
 mod pipeline;
@@ -19,6 +20,7 @@ use std::sync::OnceLock;
 
 pub use compilation::{Compilation, Stage};
 pub use explain::{Explanation, SerialLoop};
+pub use import::{MAX_MLIR_BYTES, MlirOptions, import};
 pub use mlir::cpu::{CpuCode, CpuEntry};
 pub use mlir::toolkit::Toolkit;
 pub use specialiser::Specialiser;

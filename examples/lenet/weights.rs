@@ -31,6 +31,16 @@ impl Weights {
         Self::parse(TRAINED).expect("the embedded weights are valid")
     }
 
+    /// The shape and the elements of each weight and bias, in the order of the layers.
+    #[allow(dead_code, reason = "only callers of lenet.mlir need it")]
+    pub fn tensors(&self) -> Vec<(&[usize], &[f32])> {
+        fn both<const RANK: usize>(layer: &Layer<RANK>) -> [(&[usize], &[f32]); 2] {
+            [(&layer.shape, &layer.weight), (&layer.shape[..1], &layer.bias)]
+        }
+        let Self { conv1, conv2, fc1, fc2, fc3 } = self;
+        [both(conv1), both(conv2), both(fc1), both(fc2), both(fc3)].concat()
+    }
+
     /// Reads a safetensors file. The error names every tensor that is wrong.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let mut reader = Reader { file: open(bytes)?, problems: Vec::new() };

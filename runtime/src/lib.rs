@@ -35,9 +35,10 @@ pub use stored::precompiled::Precompiled;
 /// What the `nestrel` crate needs to join the runtime to the compiler.
 #[doc(hidden)]
 pub mod glue {
+    pub use crate::backend::cuda::{count as gpu_count, driver_version};
     pub use crate::backend::{CpuEntry, CpuLoader, CpuModule};
     pub use crate::device::{count_variant, identity, is_simulator};
-    pub use crate::host::{Caller, Loaded};
+    pub use crate::host::{Caller, Loaded, capture_output};
     pub use crate::stored::precompiled::{find_installed, has_installed, precompiled};
     pub use crate::stored::{DRAFT_PREFIX, Digest, digest, hash, seal, strip, unseal, write_whole};
 }

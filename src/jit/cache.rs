@@ -26,7 +26,8 @@ fn variable(name: &str) -> Option<PathBuf> {
     std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
-fn folder() -> Option<PathBuf> {
+/// Where the cache is, unless it is off.
+pub fn folder() -> Option<PathBuf> {
     if let Some(chosen) = variable("NESTREL_CACHE") {
         return (chosen != Path::new("off")).then_some(chosen);
     }

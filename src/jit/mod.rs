@@ -7,6 +7,7 @@ mod cache;
 mod inspect;
 mod variants;
 
+pub use cache::folder as cache_folder;
 use nestrel_codegen::CpuCode;
 use nestrel_runtime::glue::{CpuEntry, CpuModule};
 pub use variants::Variants;

@@ -6,6 +6,7 @@
 #[macro_use]
 mod harness;
 mod compiler;
+mod import;
 mod language;
 mod random;
 mod runtime;

@@ -232,7 +232,7 @@ pub struct Launch {
     pub body: Block,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum LaunchArg {
     /// The address of a global array's first element.
     Array(ArrayId),

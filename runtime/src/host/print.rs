@@ -1,5 +1,6 @@
 //! C's `printf`, for imported programs.
 
+use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_int};
 use std::io::Write;
 
@@ -78,11 +79,22 @@ impl Print {
     pub fn run(&self, registers: &[u64]) {
         let bytes = self.render(registers);
         // As in C, a closed stream is no fault of the program.
-        let _ = match self.to_stderr {
-            true => std::io::stderr().write_all(&bytes),
-            false => std::io::stdout().write_all(&bytes),
-        };
+        let _ = CAPTURED.with_borrow_mut(|captured| match (self.to_stderr, captured) {
+            (true, _) => std::io::stderr().write_all(&bytes),
+            (false, Some(captured)) => captured.write_all(&bytes),
+            (false, None) => std::io::stdout().write_all(&bytes),
+        });
     }
+}
+
+thread_local! {
+    static CAPTURED: RefCell<Option<Vec<u8>>> = const { RefCell::new(None) };
+}
+
+/// Runs `calls`, and collects what their kernels would have printed on standard output.
+pub fn capture_output<T>(calls: impl FnOnce() -> T) -> (T, Vec<u8>) {
+    let outer = CAPTURED.replace(Some(Vec::new()));
+    (calls(), CAPTURED.replace(outer).unwrap_or_default())
 }
 
 impl Conversion {

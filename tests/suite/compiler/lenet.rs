@@ -3,13 +3,13 @@
 #![allow(dead_code)]
 
 #[path = "../../../examples/lenet/idx.rs"]
-mod idx;
+pub mod idx;
 #[path = "../../../examples/lenet/network.rs"]
-mod network;
+pub mod network;
 #[path = "../../../examples/lenet/plain.rs"]
-mod plain;
+pub mod plain;
 #[path = "../../../examples/lenet/weights.rs"]
-mod weights;
+pub mod weights;
 
 use nestrel::{Device, Stage, Target};
 

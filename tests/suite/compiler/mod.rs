@@ -1,7 +1,7 @@
 //! The compiler from end to end: results on every device, and which decisions were taken.
 
 mod basics;
-mod lenet;
+pub mod lenet;
 mod mapping;
 
 use nestrel::{Device, Explanation, Kernel};

@@ -26,11 +26,15 @@ macro_rules! twins_agree {
     ($($name:ident)*) => {
         device_tests! {$(
             fn $name(device) {
+                let imported = $crate::import::reimported(&kernel::$name::kernel())?;
                 for x in $crate::language::samples() {
                     let (mut found, mut expected) = ([-7; 24], [-7; 24]);
                     let result = kernel::$name(device, &x, &mut found)?;
                     assert_eq!(result, plain::$name(&x, &mut expected), "on {x:?}");
                     assert_eq!(found, expected, "on {x:?}");
+                    found = [-7; 24];
+                    imported.call(device, &mut [nestrel::Arg::array(&x), nestrel::Arg::array_mut(&mut found)])?;
+                    assert_eq!(found, expected, "imported again, on {x:?}");
                 }
             }
         )*}

@@ -54,7 +54,7 @@ pub fn generate(seed: u64) -> nestrel::Result<(Kernel, [usize; 3])> {
     };
     let kernel = Kernel::build("random", |b| {
         let padded = ["A", "B", "C"].map(|name| b.size(name));
-        b.array::<u8, 4>("sizes", [b.constant(0), padded[0], padded[1], padded[2]]);
+        b.array::<i8, 4>("sizes", [b.constant(0), padded[0], padded[1], padded[2]]);
         let sizes = padded.map(|size| size - padding(seed));
         let generator = Generator { b, random: RefCell::new(random), sizes, values };
         let matrix = |(at, shape): (usize, &[usize; 2])| {

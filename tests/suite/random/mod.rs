@@ -15,6 +15,10 @@ use rayon::prelude::*;
 use self::generator::{MATRICES, VECTORS, generate, padding};
 
 type Outcome = Result<(Vec<Vec<i32>>, [i32; 2]), nestrel::Error>;
+/// What becomes of a kernel before the device runs it.
+type Form = fn(&Kernel) -> nestrel::Result<Kernel>;
+
+const AS_BUILT: Form = |kernel| Ok(kernel.clone());
 
 fn run(
     seed: u64,
@@ -32,7 +36,7 @@ fn run(
         .map(|(data, shape)| data.shaped_mut(shape.map(|k| sizes[k])));
     let mut shaped = shaped.collect::<Result<Vec<_>, _>>()?;
     let [a, b, c] = sizes.map(|size| size + padding(seed));
-    let padded = [0u8; 0].shaped([0, a, b, c])?;
+    let padded = [0i8; 0].shaped([0, a, b, c])?;
     let mut args = vec![Arg::array(&padded)];
     args.extend(
         shaped.iter_mut().map(Arg::array_mut).chain(vectors.iter_mut().map(Arg::array_mut)),
@@ -44,11 +48,13 @@ fn run(
 }
 
 /// Whether the program ran without a fault, or how the device disagreed.
-fn compare(device: &Device, seed: u64) -> Result<bool, String> {
+fn compare(device: &Device, seed: u64, form: Form) -> Result<bool, String> {
     let (kernel, sizes) = generate(seed).map_err(|error| format!("seed {seed}: {error}"))?;
     let expected = run(seed, sizes, |args| kernel.call_in_order(args));
+    let kernel = form(&kernel).map_err(|error| format!("seed {seed}: {error}"))?;
+    // MLIR has one kind of assertion for all faults.
     let is_fault = |error: &nestrel::Error| {
-        matches!(error.kind(), ErrorKind::OutOfBounds | ErrorKind::Arithmetic)
+        matches!(error.kind(), ErrorKind::OutOfBounds | ErrorKind::Arithmetic | ErrorKind::Assertion)
     };
     match (expected, run(seed, sizes, |args| kernel.call(device, args))) {
         (Ok(expected), Ok(found)) if expected == found => Ok(true),
@@ -62,13 +68,13 @@ fn compare(device: &Device, seed: u64) -> Result<bool, String> {
     }
 }
 
-fn agree(device: &Device, usual: Range<u64>) {
+fn agree(device: &Device, usual: Range<u64>, form: Form) {
     let asked = std::env::var("NESTREL_SEEDS").ok().map(|seeds| {
         let (first, end) = seeds.split_once("..").expect("NESTREL_SEEDS is FIRST..END");
         first.parse().expect("a first seed")..end.parse().expect("an end of the seeds")
     });
     let outcomes: Vec<_> =
-        asked.unwrap_or(usual).into_par_iter().map(|seed| compare(device, seed)).collect();
+        asked.unwrap_or(usual).into_par_iter().map(|seed| compare(device, seed, form)).collect();
     let wrong: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.clone().err()).collect();
     assert!(
         wrong.is_empty(),
@@ -84,13 +90,17 @@ fn agree(device: &Device, usual: Range<u64>) {
 device_tests! {
     ["sim"]
     fn many_programs_agree(device) {
-        agree(device, 0..600);
+        agree(device, 0..600, AS_BUILT);
+    }
+
+    fn imported_programs_agree(device) {
+        agree(device, 0..200, crate::import::reimported);
     }
 }
 
 device_tests! {
     ["cpu", "cuda"]
     fn compiled_programs_agree(device) {
-        agree(device, 600..720);
+        agree(device, 600..720, AS_BUILT);
     }
 }

@@ -14,7 +14,7 @@ use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 pub use graph::Graph;
 pub use module::Module;
 use nestrel_dsl::{Error, ErrorKind, Result};
-pub use open::{count, describe, open};
+pub use open::{count, describe, driver_version, open};
 
 use super::{Backend, Mark, MemoryKind, Rows};
 

@@ -23,6 +23,15 @@ fn driver_is_installed() -> bool {
     FOUND.get_or_init(|| unsafe { libloading::Library::new(LIBRARY) }.ok()).is_some()
 }
 
+/// The newest CUDA that the driver supports, as in 12080 for 12.8.
+pub fn driver_version() -> Option<i32> {
+    let mut version = 0;
+    // SAFETY: the driver is there, and the call only writes the number.
+    let is_known =
+        driver_is_installed() && unsafe { sys::cuDriverGetVersion(&mut version) }.result().is_ok();
+    is_known.then_some(version)
+}
+
 /// The number of GPUs, which is zero without a driver. A driver that fails is an error.
 pub fn count() -> Result<usize> {
     if !driver_is_installed() {
@@ -34,10 +43,7 @@ pub fn count() -> Result<usize> {
         }
         started => started.or_fail("start").map_err(no_device)?,
     }
-    let mut version = 0;
-    // SAFETY: the call only writes the number.
-    unsafe { sys::cuDriverGetVersion(&mut version) }.or_fail("start").map_err(no_device)?;
-    if version < OLDEST_DRIVER {
+    if let Some(version @ ..OLDEST_DRIVER) = driver_version() {
         let (major, minor) = (version / 1000, version % 1000 / 10);
         let found = format!("the NVIDIA driver supports CUDA {major}.{minor}");
         return Err(no_device(format!("{found}; install one for CUDA 12 or later")));
