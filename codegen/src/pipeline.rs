@@ -30,9 +30,10 @@ pub const TO_AFFINE: &[Pass] = passes! {
 
 /// Finds the parallelism and decides where it runs, which leaves the `tiled` stage.
 pub const TO_TILED: &[Pass] = passes! {
-    InOrder: parallelise::run, parallelise::honour_attributes, sink::run, interchange::run;
-    InOrder: promote::run, simplify::run, dead_code::run, parallelise::run;
+    InOrder: parallelise::run, sink::run, interchange::run;
+    InOrder: promote::run, carry::run, simplify::run, dead_code::run, parallelise::run;
     InOrder: fuse::run, split_views::run, unroll::run, simplify::run, dead_code::run, sink::run;
+    InOrder: scatter::run, parallelise::run, accumulate::run, parallelise::honour_attributes;
     InOrder: explain::serial_loops, flatten::run, map::run, gather::run;
 };
 

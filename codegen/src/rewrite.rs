@@ -97,6 +97,19 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Appends parallel loops over `shape`, whose body `fill` writes given `outer` and the counters.
+    pub fn sweep(
+        &mut self,
+        shape: &[Index],
+        outer: Vec<Index>,
+        fill: &dyn Fn(&mut Writer<'_>, Vec<Index>),
+    ) {
+        let Some((extent, inner)) = shape.split_first() else { return fill(self, outer) };
+        self.repeat("element", extent.clone(), Mapping::Parallel, |out, counter| {
+            out.sweep(inner, [outer, vec![counter]].concat(), fill)
+        });
+    }
+
     /// Appends a loop, whose body `fill` writes given the counter.
     pub fn repeat(
         &mut self,

@@ -73,9 +73,9 @@ impl Specialiser {
                 Role::Inner if value <= SMALL && compiled < EXACT_VARIANTS => within(value, value),
                 Role::Inner => {
                     let multiple = [MAX_MULTIPLE, 4].into_iter().find(|by| value % by == 0);
-                    class(value, multiple.unwrap_or(1))
+                    class(value, 1, multiple.unwrap_or(1))
                 }
-                _ => class(value, 1),
+                _ => class(value, 2, 1),
             }
         };
         Assumptions {
@@ -113,8 +113,8 @@ impl Specialiser {
     }
 }
 
-/// The multiples of `multiple` between the powers of four on either side of `value`.
-fn class(value: i128, multiple: i128) -> Range {
-    let max = 1i128 << ((value - 1).ilog2() + 1).next_multiple_of(2);
-    Range { min: (max / 4 / multiple + 1) * multiple, max, multiple: multiple as u32 }
+/// The multiples of `multiple` between the powers of `1 << bits` on either side of `value`.
+fn class(value: i128, bits: u32, multiple: i128) -> Range {
+    let max = 1i128 << ((value - 1).ilog2() + 1).next_multiple_of(bits);
+    Range { min: ((max >> bits) / multiple + 1) * multiple, max, multiple: multiple as u32 }
 }

@@ -40,6 +40,7 @@ impl Conflict {
 struct Touch {
     index: Vec<Index>,
     writes: bool,
+    atomic: Option<AtomicOp>,
     known: Vec<Index>,
     at: SiteId,
 }
@@ -99,9 +100,11 @@ fn collect(
                 known.extend(facts.consequences(mask, true).0);
             }
             let list = touches.entry(access.array).or_default();
-            let touch = Touch { index: access.index.clone(), writes, known, at: stmt.at };
+            let atomic = if let StmtKind::Atomic { op, .. } = stmt.kind { Some(op) } else { None };
+            let touch = Touch { index: access.index.clone(), writes, atomic, known, at: stmt.at };
             let same = |old: &Touch| {
-                (&old.index, old.writes, &old.known) == (&touch.index, writes, &touch.known)
+                (&old.index, old.writes, old.atomic, &old.known)
+                    == (&touch.index, writes, atomic, &touch.known)
             };
             if !list.iter().rev().take(64).any(same) {
                 list.push(touch);
@@ -155,7 +158,9 @@ impl Test<'_> {
 
     /// A write and another access that may meet, preferring a read, which says more.
     fn meeting<'t>(&mut self, touches: &'t [Touch]) -> Option<(&'t Touch, &'t Touch)> {
-        if self.separates(&touches.iter().collect::<Vec<_>>()) {
+        let commute =
+            touches.iter().all(|touch| touch.atomic.is_some() && touch.atomic == touches[0].atomic);
+        if commute || self.separates(&touches.iter().collect::<Vec<_>>()) {
             return None;
         }
         let (writes, reads): (Vec<_>, Vec<_>) = touches.iter().partition(|touch| touch.writes);

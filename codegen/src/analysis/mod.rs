@@ -1,10 +1,12 @@
 //! Questions about a program. Nothing here changes one, and every answer errs on the safe side.
 
 pub mod band;
+pub mod counters;
 pub mod coverage;
 pub mod dependence;
 pub mod effects;
 pub mod facts;
+pub mod folds;
 pub mod interval;
 mod prover;
 mod solver;

@@ -1,11 +1,14 @@
 //! Passes on the in-order program. Each keeps its meaning; `pipeline.rs` gives their order.
 
+pub mod accumulate;
+pub mod carry;
 pub mod dead_code;
 pub mod fuse;
 pub mod hoist_checks;
 pub mod interchange;
 pub mod parallelise;
 pub mod promote;
+pub mod scatter;
 pub mod simplify;
 pub mod sink;
 pub mod specialise;

@@ -7,6 +7,7 @@
 pub mod arguments;
 pub mod faults;
 pub mod flatten;
+pub mod fold;
 pub mod gather;
 pub mod launch;
 pub mod map;

@@ -66,7 +66,7 @@ pub enum StmtKind {
     /// one. See [`FAULT_RECORD_LEN`].
     Raise(ArrayId),
 
-    // Only inside a launch.
+    // Only inside a launch, but for an `Atomic` in a loop that is to become one.
     /// Reads neighbours along the last axis at once: a power of two of them, 16 bytes at most,
     /// from an address that is a multiple of their size. `mask` is as in `Load`.
     LoadVector {
@@ -154,6 +154,13 @@ pub enum Mapping {
     Blocks,
     /// Independent, and spread over the threads of a block.
     Threads,
+    /// The iterations are independent but for scalars that they accumulate into.
+    Folding,
+    /// One iteration for each thread of a block, which folds its element of some arrays into as
+    /// many scalars, by an operation that is associative and commutative.
+    Combined,
+    /// As `Combined`, and each first leaves the totals so far in its element of other arrays.
+    Scanned,
 }
 
 /// What the user's attributes ask of a loop.

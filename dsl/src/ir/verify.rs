@@ -237,9 +237,8 @@ impl<'a> Verifier<'a> {
         let (inside, scheduled) = (self.launch.is_some(), self.level == Level::Scheduled);
         let allowed = match kind {
             Launch(_) | Copy { .. } | Zero(_) | Raise(_) => !inside && self.level != Level::InOrder,
-            LoadVector { .. } | StoreVector { .. } | Atomic { .. } | Barrier | Shuffle { .. } => {
-                inside
-            }
+            LoadVector { .. } | StoreVector { .. } | Barrier | Shuffle { .. } => inside,
+            Atomic { .. } => inside || !scheduled,
             Check(_) => !(inside && scheduled),
             Print { .. } | Clock(_) => !inside,
             _ => true,

@@ -66,7 +66,7 @@ choices! {
         17 Print { format, values, to_stderr }, 18 Clock(var),
     }
     Rvalue { 0 Op(op, operands), 1 Index(index), 2 NonNegative(index), 3 IsZero(index) }
-    Mapping { 0 Serial, 1 Parallel, 2 Blocks, 3 Threads }
+    Mapping { 0 Serial, 1 Parallel, 2 Blocks, 3 Threads, 4 Folding, 5 Combined, 6 Scanned }
     LaunchArg { 0 Array(array), 1 Scalar(var) }
     AtomicOp { 0 Apply(op), 1 SetIfZero }
     ShuffleMode { 0 Lane, 1 Xor, 2 Up, 3 Down }

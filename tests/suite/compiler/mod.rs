@@ -3,6 +3,7 @@
 mod basics;
 pub mod lenet;
 mod mapping;
+mod patterns;
 
 use nestrel::{Device, Explanation, Kernel};
 

@@ -59,7 +59,7 @@ impl Emitter<'_> {
         self.vars.insert(var, held);
     }
 
-    fn operation(&mut self, op: Op, operands: &[Value], result: Type) -> Ssa {
+    pub(super) fn operation(&mut self, op: Op, operands: &[Value], result: Type) -> Ssa {
         let from = operands[0].ty();
         let names: Vec<_> = operands.iter().map(|&operand| self.value(operand)).collect();
         let (source, target) = (self.type_name(from), self.type_name(result));

@@ -133,7 +133,9 @@ impl Emitter<'_> {
                 emit!(self, "}} {{nestrel.mapping = \"parallel\"}}")
             }
             Mapping::Blocks => emit!(self, "}} {{nestrel.mapping = \"blocks\"}}"),
-            Mapping::Threads => emit!(self, "}} {{nestrel.mapping = \"threads\"}}"),
+            Mapping::Threads | Mapping::Combined | Mapping::Scanned => {
+                emit!(self, "}} {{nestrel.mapping = \"threads\"}}")
+            }
             _ => emit!(self, "}}"),
         }
     }

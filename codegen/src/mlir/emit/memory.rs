@@ -204,6 +204,12 @@ impl Emitter<'_> {
 
     /// Written in the LLVM dialect, since `memref`'s atomics order all memory around them.
     pub(super) fn atomic(&mut self, old: Var, operation: AtomicOp, to: &Access, value: Value) {
+        if let (AtomicOp::Apply(op), Space::Private) = (operation, self.program[to.array].space) {
+            self.load(&[old], to, Value::TRUE);
+            let (new, (dialect, place, memref)) =
+                (self.operation(op, &[old.into(), value], old.ty), self.place(to));
+            return emit!(self, "{dialect}.store {new}, {place} : {memref}");
+        }
         let Memref { name, ty: memref, .. } = self.memrefs[&to.array].clone();
         let (pointer, scope) = match (self.side, self.program[to.array].space) {
             (Side::Gpu, Space::Shared) => ("!llvm.ptr<3>", " syncscope(\"block\")"),

@@ -79,6 +79,9 @@ impl Simplifier<'_> {
         if let Some(inner) = same_test(b) {
             return select([condition, a, inner[2]]);
         }
+        if let Some(&[inner, a, _]) = self.made_by(Op::Select, a).filter(|inner| inner[2] == b) {
+            return select([self.op(Type::Bool, Op::And, &[condition, inner], at, out), a, b]);
+        }
         let mut negated = || self.op(Type::Bool, Op::Not, &[condition], at, out);
         Some(match (a, b) {
             (_, Value::FALSE) => Rvalue::Op(Op::And, vec![condition, a]),

@@ -16,10 +16,12 @@ mod speculate;
 
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::analysis::counters::{MAX_COUNTER, counters};
 use crate::analysis::effects::Effects;
 use crate::analysis::facts::Facts;
+use crate::analysis::interval::Interval;
 use crate::pipeline::Context;
 use crate::rewrite::with_body;
 use crate::scoped::Scoped;
@@ -37,6 +39,7 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
 pub fn block(block: &mut Block, program: &mut Program, facts: &mut Facts) {
     let mark = facts.mark();
     let mut simplifier = Simplifier {
+        counters: counters(block, program),
         program,
         facts,
         replaced: FxHashMap::default(),
@@ -62,6 +65,7 @@ struct Simplifier<'a> {
     last_version: u32,
     /// The mask of each masked load.
     masks: FxHashMap<Var, Value>,
+    counters: FxHashSet<ArrayId>,
 }
 
 impl Simplifier<'_> {
@@ -174,6 +178,9 @@ impl Simplifier<'_> {
             return self.replace(var, known);
         }
         self.remembered.insert(key, var.into());
+        if self.counters.contains(&from.array) {
+            self.facts.set_range(var, Interval { min: 0, max: MAX_COUNTER });
+        }
         if mask != Value::TRUE {
             self.masks.insert(var, mask);
         }

@@ -32,6 +32,13 @@ pub fn insert(body: &mut Block, fault_record: Option<ArrayId>, program: &Program
     Placer { program, fault_record }.block(body, &mut Traffic::default());
 }
 
+/// Whether [`insert`] would put any in `body`.
+pub fn any(body: &[Stmt], fault_record: Option<ArrayId>, program: &Program) -> bool {
+    let mut trial = body.to_vec();
+    insert(&mut trial, fault_record, program);
+    contains(&trial, &|kind| *kind == StmtKind::Barrier)
+}
+
 struct Placer<'a> {
     program: &'a Program,
     fault_record: Option<ArrayId>,

@@ -5,12 +5,12 @@ use nestrel_dsl::ir::*;
 use nestrel_dsl::{Error, ErrorKind, Result, Target};
 use rustc_hash::FxHashSet;
 
-use super::Axes;
+use super::share::Axes;
 use crate::analysis::effects::{Effects, access_of_mut, contains};
 use crate::analysis::facts::{Facts, inspect};
 use crate::rewrite::{Writer, for_loop};
 use crate::schedule::flatten::{element_at, offset};
-use crate::schedule::{VECTOR_BYTES, is_threads};
+use crate::schedule::{MAX_THREADS, VECTOR_BYTES, is_threads};
 
 /// The most private memory of a GPU thread, unless the user asks for more, and of a CPU's stack.
 const GPU_PRIVATE_BYTES: i128 = 1024;
@@ -121,8 +121,8 @@ pub fn place(
             }
             Space::Global => {
                 let per_thread = together && !common.contains(&id);
-                memory.scratch_bytes =
-                    &memory.scratch_bytes + &padded * element * if per_thread { 256 } else { 1 };
+                memory.scratch_bytes = &memory.scratch_bytes
+                    + &padded * element * if per_thread { MAX_THREADS.into() } else { 1 };
                 memory.scratch.push(Scratch { array: id, length: padded, per_thread });
             }
             _ => private_bytes += if rank > 0 { bytes } else { 0 },
@@ -154,7 +154,8 @@ fn elect_leader(block: &mut Block, common: &mut FxHashSet<ArrayId>, program: &mu
         let writes = Effects::of_stmt(stmt, program).writes;
         let whole = std::slice::from_ref(&*stmt);
         if is_threads(&stmt.kind) {
-            common.extend(writes);
+            common
+                .extend(writes.into_iter().filter(|&array| program[array].space != Space::Private));
         } else if contains(whole, &is_threads) {
             stmt.blocks_mut().for_each(|inner| _ = elect_leader(inner, common, program));
         } else if writes.iter().any(|array| common.contains(array)) {
@@ -173,6 +174,10 @@ fn drop_allocations(block: &mut Block, program: &Program) {
 }
 
 impl Memory {
+    pub fn is_all_private(&self) -> bool {
+        self.shared.is_empty() && self.scratch.is_empty()
+    }
+
     /// How many workers may run at once, if they need scratch memory.
     pub fn most_workers(&self) -> Option<Index> {
         let each = self.scratch_bytes.maximum(&Index::ONE);

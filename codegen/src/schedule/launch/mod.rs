@@ -9,23 +9,28 @@
 //! ```
 
 mod barriers;
+mod collectives;
 mod memory;
 mod poll;
+mod share;
 
 use nestrel_dsl::ir::*;
 use nestrel_dsl::{Processor, Result};
 
+use self::share::{Share, points, unnest};
 use super::transfers::first_device_statement;
-use super::{MAX_THREADS, WARP, is_kernel, is_threads};
+use super::{MAX_THREADS, WARP, is_kernel};
 use crate::analysis::band::band;
 use crate::analysis::effects::contains;
-use crate::analysis::facts::{Facts, for_each_nested, inspect, rewrite_downwards};
+use crate::analysis::facts::{Facts, for_each_nested, inspect};
 use crate::analysis::work::work;
 use crate::pipeline::Context;
 use crate::rewrite::{Writer, with_body};
 
 /// Operations in a thread from which smaller blocks pay, since they share out the work more evenly.
 const HEAVY: f64 = 500.0;
+/// With more teams of one warp than this, several share a block, so that more are resident.
+const MANY_WARPS: f64 = 2048.0;
 /// Blocks for each multiprocessor or core, where each needs scratch memory of its own.
 const BLOCKS_WITH_SCRATCH: i128 = 4;
 
@@ -55,91 +60,6 @@ struct Launcher<'a> {
     launches: usize,
 }
 
-/// The counters and counts of a band, outermost first.
-type Axes = Vec<(Var, Index)>;
-
-/// Takes apart the band of loops that have the mapping of the first.
-fn unnest(mut stmt: Stmt) -> (Axes, Block) {
-    let depth =
-        band(&stmt, |each, outer| outer.first().is_none_or(|first| first.mapping == each.mapping))
-            .len();
-    let mut axes = Axes::new();
-    while let StmtKind::For(mut each) = stmt.kind {
-        axes.push((each.var, each.count));
-        if axes.len() == depth {
-            return (axes, each.body);
-        }
-        stmt = each.body.remove(0);
-    }
-    (axes, Block::new())
-}
-
-/// The number of points, which is zero if any axis is empty.
-fn points<'a>(counts: impl Iterator<Item = &'a Index>, facts: &Facts) -> Index {
-    let at_least_zero = |count: &Index| {
-        if facts.proves(count) { count.clone() } else { count.maximum(&Index::ZERO) }
-    };
-    let points = counts.fold(Index::ONE, |points, count| points * at_least_zero(count));
-    if facts.range(&points).max > MAX_COUNT { points.minimum(&MAX_COUNT.into()) } else { points }
-}
-
-/// Defines the counters of the point at position `number`, of `total`, and appends `body`.
-fn write_point(
-    axes: &Axes,
-    number: Index,
-    total: &Index,
-    body: Block,
-    facts: &Facts,
-    out: &mut Writer<'_>,
-) {
-    let ty = if facts.range(total).max <= i32::MAX.into() { Type::U32 } else { Type::U64 };
-    let mut rest = out.index(ty, number);
-    for (position, (var, count)) in axes.iter().enumerate().rev() {
-        let mut digit = rest;
-        if position > 0 {
-            let count = out.index(ty, count.clone());
-            digit = out.op(ty, Op::Rem, &[rest, count]);
-            rest = out.op(ty, Op::Div, &[rest, count]);
-        }
-        // The bound is never reached; it tells the emitter how wide the counter is.
-        let most = Index::from(facts.counter_range(count).max);
-        let digit = if position == 0
-            && axes.len() > 1
-            && count.as_constant().is_none()
-            && axes[1..].iter().any(|(_, count)| count.as_constant().is_none())
-        {
-            Index::from(digit).minimum(&most)
-        } else {
-            digit.into()
-        };
-        out.push(StmtKind::Let { var: *var, value: Rvalue::Index(digit) });
-    }
-    out.block.extend(body);
-}
-
-/// Gives `worker`, one of `workers`, every `workers`-th point of the band.
-fn write_share(
-    axes: &Axes,
-    total: &Index,
-    worker: Index,
-    workers: &Index,
-    once: bool,
-    body: Block,
-    facts: &Facts,
-    out: &mut Writer<'_>,
-) {
-    if once {
-        let exists =
-            if total == workers { Value::TRUE } else { out.non_negative(total - 1 - &worker) };
-        let point = out.nested(|out| write_point(axes, worker, total, body, facts, out));
-        return out.guard(exists, point);
-    }
-    let turns = total.exact_div(workers).unwrap_or_else(|| (total - &worker).ceil_div(workers));
-    out.repeat("turn", turns, Mapping::Serial, |out, turn| {
-        write_point(axes, turn * workers + worker, total, body, facts, out)
-    });
-}
-
 impl Launcher<'_> {
     fn host(&mut self, block: &mut Block, facts: &mut Facts) -> Result<()> {
         let mut outcome = Ok(());
@@ -167,15 +87,25 @@ impl Launcher<'_> {
 
     /// The size of a block that runs `body` together.
     fn threads_for_block(&self, body: &[Stmt], facts: &mut Facts) -> u32 {
-        let mut widest = 0.0f64;
+        let (mut widest, mut team) = (0.0f64, None);
         inspect(body, facts, &mut |stmt, facts| {
+            if let (StmtKind::For(each), true) =
+                (&stmt.kind, collectives::is_collective(&stmt.kind))
+            {
+                team = each.count.as_constant();
+            }
             let loops = band(stmt, |each, _| each.mapping == Mapping::Threads);
             if !loops.is_empty() {
                 widest = widest
                     .max(facts.estimate(&points(loops.iter().map(|each| &each.count), facts)));
             }
         });
-        (widest as u32).clamp(1, MAX_THREADS).next_multiple_of(if widest > 1.0 { WARP } else { 1 })
+        let enough = (widest as u32).clamp(1, MAX_THREADS).next_multiple_of(if widest > 1.0 {
+            WARP
+        } else {
+            1
+        });
+        team.map_or(enough, |threads| threads as u32)
     }
 
     fn launch(&mut self, kernel: Stmt, facts: &mut Facts, host: &mut Block) -> Result<()> {
@@ -198,16 +128,23 @@ impl Launcher<'_> {
             poll::insert(&mut body, record, self.program, facts);
             facts.leave(inside);
         }
-        let per_block = Index::from(if together { 1 } else { i128::from(threads) });
-        let mut memory = memory::place(
-            &mut body,
-            &axes,
-            together && threads > 1,
-            &self.context.target,
-            self.program,
-            facts,
-        )?;
+        // A worker is one thread, or the team of threads that runs the body together.
+        let (team, member) = (if together { threads } else { 1 }, self.program.new_var(Type::U64));
+        if team > 1 {
+            collectives::distribute_arrays(&mut body, team.into(), self.program);
+            collectives::expand(&mut body, member, self.program);
+        }
+        let mut memory =
+            memory::place(&mut body, &axes, team > 1, &self.context.target, self.program, facts)?;
         facts.leave(mark);
+
+        let record = self.context.fault_record;
+        let lone_warps = team == WARP
+            && memory.is_all_private()
+            && facts.estimate(&total) > MANY_WARPS
+            && !barriers::any(&body, record, self.program);
+        let threads = if lone_warps { MAX_THREADS / 2 } else { threads };
+        let per_block = Index::from(i128::from(threads / team));
 
         let mut host = Writer::new(self.program, host, at);
         let mut on_host = |index: Index, facts: &mut Facts| {
@@ -233,35 +170,34 @@ impl Launcher<'_> {
         let workers = &blocks * &per_block;
 
         let [block_var, thread_var] = [(); 2].map(|()| host.program.new_var(Type::U64));
-        let worker = if together {
-            block_var.into()
+        let team_size = Index::from(i128::from(team));
+        let within_block = if threads == team {
+            Index::ZERO
         } else {
-            Index::from(block_var) * per_block + Index::from(thread_var)
+            Index::from(thread_var).floor_div(&team_size)
         };
-        let interleaved = !together && threads > 1;
+        let worker = Index::from(block_var) * &per_block + within_block;
+        let interleaved = team == 1 && threads > 1;
         memory.allocate_scratch(
             &mut body,
             &worker,
             &workers,
             interleaved,
-            (thread_var, threads),
+            (member, team),
             &mut host,
         );
-        let once_each = together && once;
+        let all = if once && threads == team { &total } else { &workers };
         let mut body = host.nested(|out| {
-            write_share(
-                &axes,
-                &total,
-                worker,
-                if once_each { &total } else { &workers },
-                once,
-                body,
-                facts,
-                out,
+            let place = Rvalue::Op(
+                Op::Rem,
+                vec![thread_var.into(), Scalar::int(Type::U64, team.into()).into()],
             );
+            out.push(StmtKind::Let { var: member, value: place });
+            Share { axes, total: total.clone(), worker, workers: all.clone(), once }
+                .write(body, facts, out);
         });
-        if threads > 1 && together {
-            barriers::insert(&mut body, self.context.fault_record, host.program);
+        if team > 1 {
+            barriers::insert(&mut body, record, host.program);
         }
         let (shared, shared_bytes) = (memory.shared, memory.shared_bytes);
         let name = format!("{}_{}", identifier(&host.program[at].kernel), self.launches).into();
@@ -281,31 +217,11 @@ impl Launcher<'_> {
         };
         let mut launch = StmtKind::Launch(launch).at(at);
         for_each_nested(&mut launch, facts, |body, facts| {
-            share_among_threads(body, thread_var, threads, host.program, facts)
+            share::among_threads(body, member, team, host.program, facts)
         });
         host.block.push(launch);
         Ok(())
     }
-}
-
-fn share_among_threads(
-    body: &mut Block,
-    thread: Var,
-    threads: u32,
-    program: &mut Program,
-    facts: &mut Facts,
-) {
-    let threads = Index::from(i128::from(threads));
-    rewrite_downwards(body, facts, &mut |stmt, facts, out| {
-        if !is_threads(&stmt.kind) {
-            return out.push(stmt);
-        }
-        let mut out = Writer::new(program, out, stmt.at);
-        let (axes, body) = unnest(stmt);
-        let total = points(axes.iter().map(|(_, count)| count), facts);
-        let once = facts.proves(&(&threads - &total));
-        write_share(&axes, &total, thread.into(), &threads, once, body, facts, &mut out);
-    });
 }
 
 /// A name that MLIR, PTX and the linker all take as it is.

@@ -12,9 +12,11 @@ use nestrel_dsl::Target;
 use nestrel_dsl::ir::*;
 
 use self::cost::Plan;
+use super::VECTOR_BYTES;
+use super::flatten::offset;
 use super::map::serialise;
 use crate::analysis::band::band;
-use crate::analysis::effects::{Effects, contains, is_loop};
+use crate::analysis::effects::{Effects, access_of, contains, is_loop};
 use crate::analysis::facts::{Facts, Mark};
 use crate::passes::{dead_code, simplify};
 use crate::rewrite::{Renaming, Writer, for_loop};
@@ -38,6 +40,8 @@ struct Axis {
     var: Var,
     name: Arc<str>,
     count: Index,
+    /// How many of its first points are only there to align the rest, and do not run.
+    lead: i128,
 }
 
 /// Independent points in a box, outermost axis first, and the code for one point.
@@ -57,7 +61,7 @@ impl Band {
             if count != each.count {
                 guards.push(&each.count - 1 - Index::from(each.var));
             }
-            axes.push(Axis { var: each.var, name: each.name.clone(), count });
+            axes.push(Axis { var: each.var, name: each.name.clone(), count, lead: 0 });
             inner = &each.body;
         }
         let mut body = Block::new();
@@ -65,6 +69,37 @@ impl Band {
         let inside = out.all_non_negative(guards);
         out.guard(inside, inner.to_vec());
         Self { axes, body, at: stmt.at }
+    }
+
+    /// The first `depth` loops of `stmt`, as fewer where they are digits of one number.
+    pub fn join(stmt: &Stmt, depth: usize, program: &mut Program, facts: &Facts) -> Stmt {
+        let loops = band(stmt, |each, outer| {
+            outer.len() < depth
+                && each.hints == Hints::default()
+                && !outer.iter().any(|outer| each.count.mentions(outer.var))
+        });
+        if loops.len() < 2
+            || !contains(&loops[0].body, &|kind| {
+                loops[0].mapping == Mapping::Folding || matches!(kind, StmtKind::Atomic { .. })
+            })
+        {
+            return stmt.clone();
+        }
+        let mut whole = Self::take(stmt, loops.len(), program, facts);
+        whole.collapse(program, facts);
+        if whole.axes.len() == 1 { whole.into_nest(loops[0].mapping) } else { stmt.clone() }
+    }
+
+    /// As [`Band::join`], for a nest that accumulates.
+    pub fn join_folds(stmt: Stmt, program: &mut Program, facts: &Facts) -> Stmt {
+        match band(&stmt, |each, _| each.mapping == Mapping::Folding).len() {
+            0 | 1 => stmt,
+            depth => Self::join(&stmt, depth, program, facts),
+        }
+    }
+
+    pub fn points(&self, facts: &Facts) -> f64 {
+        self.axes.iter().map(|axis| facts.estimate(&axis.count)).product()
     }
 
     pub fn names(&self) -> Vec<Arc<str>> {
@@ -133,6 +168,7 @@ impl Band {
             out.push(self.into_nest(mapping));
             return format!("over the cores, {CPU_STRIP} points at a time");
         }
+        self.align(program);
         let mark = self.enter(facts);
         let bodies = body::variants(&self.body, worker, program, facts);
         let plan = cost::best(&self, &bodies, worker, target, program, facts);
@@ -193,6 +229,30 @@ impl Band {
         }
     }
 
+    /// Shifts the contiguous axis of the last store, so that tiles start at aligned elements.
+    fn align(&mut self, program: &mut Program) {
+        let Some(Stmt { kind: StmtKind::Store { to, .. }, .. }) =
+            self.body.last().filter(|_| !contains(&self.body, &is_loop))
+        else {
+            return;
+        };
+        let (start, width) =
+            (offset(to, program), (VECTOR_BYTES / program[to.array].ty.bytes()) as i128);
+        let contiguous = |axis: &&mut Axis| {
+            start
+                .linear_in(axis.var)
+                .is_some_and(|(slope, rest)| slope == Index::ONE && rest.content() % width == 0)
+        };
+        let lead = start.constant_part().rem_euclid(width);
+        if let Some(axis) =
+            self.axes.iter_mut().find(contiguous).filter(|_| lead > 0 && program[to.array].aligned)
+        {
+            (axis.count, axis.lead) = (&axis.count + lead, lead);
+            self.body = Renaming::of(axis.var, Index::from(axis.var) - lead)
+                .apply(std::mem::take(&mut self.body), program);
+        }
+    }
+
     /// Leaves the innermost axis to a serial loop over a strip, which LLVM can vectorise.
     fn strip_innermost(&mut self, program: &mut Program) {
         let Some(axis) = self.axes.pop() else { return };
@@ -247,7 +307,9 @@ impl Band {
 
     fn write_tile(&self, sizes: &[i128], starts: &[Index], code: &[Stmt], out: &mut Writer<'_>) {
         let ragged: Vec<_> = (0..sizes.len())
-            .filter(|&at| self.axes[at].count.exact_div(&sizes[at].into()).is_none())
+            .filter(|&at| {
+                self.axes[at].lead > 0 || self.axes[at].count.exact_div(&sizes[at].into()).is_none()
+            })
             .collect();
         let mut lanes = vec![Renaming::default()];
         let clamps = self.repeats_last_point(out.program);
@@ -277,9 +339,9 @@ impl Band {
             guard_stores(&mut code, &|array| outputs.contains(&array), &slack, out.program);
             return jam::lockstep(&code, &mut lanes, out.program, out.block);
         }
-        let condition = out.all_non_negative(
-            ragged.iter().map(|&at| &self.axes[at].count - &starts[at] - sizes[at]),
-        );
+        let condition = out.all_non_negative(ragged.iter().flat_map(|&at| {
+            [&self.axes[at].count - &starts[at] - sizes[at], &starts[at] - self.axes[at].lead]
+        }));
         let then = out.nested(|out| jam::lockstep(code, &mut lanes, out.program, out.block));
         let otherwise =
             out.nested(|out| self.write_partial_tile(sizes, starts, Renaming::default(), out));
@@ -299,21 +361,17 @@ impl Band {
         };
         let position = self.axes.len() - sizes.len();
         let (axis, start) = (&self.axes[position], &starts[position]);
-        out.repeat(
-            &axis.name,
-            (&axis.count - start).minimum(&size.into()),
-            Mapping::Serial,
-            |out, step| {
-                renaming.set(axis.var, start + step);
-                self.write_partial_tile(inner, starts, renaming, out);
-            },
-        );
+        let (first, end) = (start.maximum(&axis.lead.into()), axis.count.minimum(&(start + size)));
+        out.repeat(&axis.name, end - &first, Mapping::Serial, |out, step| {
+            renaming.set(axis.var, first + step);
+            self.write_partial_tile(inner, starts, renaming, out);
+        });
     }
 }
 
 impl Axis {
     fn with_count(&self, count: Index, program: &mut Program) -> Self {
-        Self { var: program.new_var(Type::U64), name: self.name.clone(), count }
+        Self { var: program.new_var(Type::U64), name: self.name.clone(), count, lead: 0 }
     }
 }
 
@@ -326,7 +384,7 @@ fn guard_stores(
 ) {
     for mut stmt in std::mem::take(block) {
         stmt.blocks_mut().for_each(|inner| guard_stores(inner, is_output, slack, program));
-        let guarded = matches!(&stmt.kind, StmtKind::Store { to, .. } if is_output(to.array));
+        let guarded = access_of(&stmt).is_some_and(|(to, writes)| writes && is_output(to.array));
         let mut out = Writer::new(program, block, stmt.at);
         let inside = out.all_non_negative(slack.iter().filter(|_| guarded).cloned());
         out.guard(inside, vec![stmt]);

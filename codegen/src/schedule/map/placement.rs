@@ -1,0 +1,269 @@
+//! Estimates whether a nest runs soonest with a thread for each point, with a block for each, or
+//! from a loop on the host, and whether an accumulation in it should be cut into chunks first.
+
+use nestrel_dsl::Gpu;
+use nestrel_dsl::ir::*;
+
+use super::{Mapper, asks, asks_for_blocks, is_parallel};
+use crate::analysis::band::band;
+use crate::analysis::effects::{Effects, access_of, contains, is_register};
+use crate::analysis::facts::Facts;
+use crate::analysis::work::{own_cost, total, trips, work};
+use crate::schedule::flatten::offset;
+use crate::schedule::fold::chunks;
+use crate::schedule::{MAX_THREADS, WARP};
+
+/// Cycles from one operation of a lone thread to its next.
+const LATENCY: f64 = 6.0;
+/// Cycles that a launch costs, and that threads take to wait for each other and combine.
+const LAUNCH: f64 = 5000.0;
+const BARRIER: f64 = 200.0;
+/// The operations that it costs each thread to join in one parallel loop.
+const JOINING: f64 = 40.0;
+/// How much slower memory is when neighbouring threads touch elements far apart.
+const UNCOALESCED: f64 = 8.0;
+/// Operations that are worth sharing out among the CPU's cores, and that are worth a block.
+const CPU_GRAIN: f64 = 20_000.0;
+const BLOCK_GRAIN: f64 = 16_384.0;
+/// The most chunks that one block then combines, and the least iterations in a thread's chunk.
+const MAX_CHUNKS: f64 = 8192.0;
+const THREAD_CHUNK: f64 = 64.0;
+/// The iterations in a chunk of a scan, which its block keeps in registers.
+const SCAN_CHUNK: i128 = 4096;
+
+/// Where a statement can run.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    /// Its own loops or branches on the host, with kernels inside.
+    Host,
+    /// One thread for each point of its band.
+    Threads,
+    /// One block for each point of its band.
+    Blocks,
+}
+
+/// A parallel band, which may have no loops, and what is in it.
+struct Nest<'a> {
+    counters: Vec<Var>,
+    points: f64,
+    body: &'a [Stmt],
+    work: f64,
+    /// How often a parallel band starts in the body, and the most points of one.
+    starts: f64,
+    widest: f64,
+}
+
+fn power_of_two(value: f64) -> i128 {
+    (value.clamp(1.0, 1e15) as u64).next_power_of_two().into()
+}
+
+impl Mapper<'_> {
+    /// Where to run `stmt`, whose first `depth` loops are a parallel band; and the size of the
+    /// chunks into which its accumulation had better be cut.
+    pub(super) fn choose(&mut self, stmt: &Stmt, depth: usize) -> (Place, Option<i128>) {
+        let mark = self.facts.mark();
+        let (mut points, mut body, mut counters, mut asked) =
+            (1.0, std::slice::from_ref(stmt), Vec::new(), false);
+        for each in band(stmt, |_, outer| outer.len() < depth) {
+            let count = self.facts.estimate(&each.count);
+            self.facts.count(each.var, &each.count);
+            counters.extend((count >= 8.0).then_some(each.var));
+            asked |= each.hints.mapping == Some(Mapping::Blocks);
+            (points, body) = (points * count, &each.body);
+        }
+        let mut widest = 1.0f64;
+        let starts = outermost(body, self.facts, &mut |points| widest = widest.max(points));
+        let nest = Nest {
+            counters,
+            points,
+            body,
+            work: work(body, self.program, self.facts),
+            starts,
+            widest,
+        };
+        let choice = match self.context.target.gpu().cloned() {
+            _ if asked => (Place::Blocks, None),
+            _ if Effects::of(body, self.program).waits && stmt.blocks().next().is_some() => {
+                (Place::Host, None)
+            }
+            _ if contains(body, &asks_for_blocks) => (Place::Host, None),
+            Some(gpu) => self.on_gpu(&nest, depth, &gpu),
+            None => self.on_cpu(&nest, depth),
+        };
+        self.facts.leave(mark);
+        choice
+    }
+
+    fn on_cpu(&self, nest: &Nest<'_>, depth: usize) -> (Place, Option<i128>) {
+        let chunk = chunks::candidate(nest.body, self.program).filter(|_| depth == 0).and_then(
+            |(_, each)| {
+                let (length, chunks) =
+                    (self.facts.estimate(&each.count), (nest.work / CPU_GRAIN).min(256.0));
+                (chunks >= 8.0 && length >= 8.0).then(|| power_of_two(length / chunks))
+            },
+        );
+        let folds_itself = matches!(
+            nest.body,
+            [Stmt { kind: StmtKind::For(Loop { mapping: Mapping::Folding, .. }), .. }]
+        );
+        let inner_is_wider = nest.starts > 0.0
+            && nest.points < 4.0
+            && nest.work / nest.starts >= CPU_GRAIN
+            && !(folds_itself && depth == 0);
+        (if inner_is_wider { Place::Host } else { Place::Threads }, chunk)
+    }
+
+    fn on_gpu(&mut self, nest: &Nest<'_>, depth: usize, gpu: &Gpu) -> (Place, Option<i128>) {
+        let Nest { points, body, work, starts, widest, .. } = *nest;
+        let fold = chunks::candidate(body, self.program).map(|(_, each)| each);
+        let wants_threads = |body| {
+            contains(body, &|kind| {
+                asks(kind, Mapping::Threads) || self.is_on_chip(kind, &[Space::Shared])
+            })
+        };
+        if wants_threads(body) {
+            let own_threads = depth > 0 || asks(&body[0].kind, Mapping::Threads);
+            let place = if own_threads || widest <= f64::from(MAX_THREADS) {
+                Place::Blocks
+            } else {
+                Place::Host
+            };
+            return (place, fold.filter(|_| !own_threads).map(|_| 1));
+        } else if starts == 0.0 {
+            return (Place::Threads, None);
+        }
+        let (multiprocessors, cores) =
+            (f64::from(gpu.multiprocessors), f64::from(gpu.multiprocessors) * 128.0);
+        let [by_threads, by_blocks] =
+            self.scattering(nest).map(|share| 1.0 + (UNCOALESCED - 1.0) * share);
+        let by_threads = 1.0 + (by_threads - 1.0) * (widest / f64::from(WARP)).min(1.0);
+        let shares_loads = if nest.counters.len() > 1 { 0.5 } else { 1.0 };
+        let width = (widest / 4.0).clamp(WARP.into(), MAX_THREADS.into());
+        let in_block = span(body, width, self.program, self.facts) * by_blocks;
+        let on_card = span(body, cores * LATENCY, self.program, self.facts) * by_blocks;
+        let times = [
+            (
+                Place::Threads,
+                (work * LATENCY).max(work * points * by_threads * shares_loads / cores),
+            ),
+            (
+                Place::Blocks,
+                (in_block * LATENCY + starts * BARRIER)
+                    .max((in_block + starts * JOINING) * points * width / cores),
+            ),
+            (
+                Place::Host,
+                points
+                    * (starts * LAUNCH * if fold.is_some() { 2.0 } else { 1.0 }
+                        + on_card * LATENCY),
+            ),
+        ];
+        let folds_itself = depth == 0 && fold.is_some();
+        let possible =
+            times.into_iter().filter(|&(place, _)| !(folds_itself && place == Place::Host));
+        let (mut place, time) = possible.min_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or(times[0]);
+        let Some(each) = fold else { return (place, None) };
+
+        let length = self.facts.estimate(&each.count);
+        let mut inner = 0.0f64;
+        outermost(&each.body, self.facts, &mut |points| inner = inner.max(points));
+        if folds_itself && inner > length * f64::from(MAX_THREADS) && length < multiprocessors {
+            place = Place::Host;
+        }
+        let scans = crate::analysis::folds::folds(&each.body, self.program)
+            .is_some_and(|found| found.observed);
+        let chunk = if time < 2.0 * LAUNCH || place == Place::Host && folds_itself {
+            None
+        } else if depth > 0 && by_threads <= by_blocks && !nest.counters.is_empty() {
+            let chunks = (cores * 64.0 / points).min(length / THREAD_CHUNK);
+            (chunks >= 4.0).then(|| power_of_two(length / chunks))
+        } else if scans && inner == 0.0 {
+            (points < 2.0 * multiprocessors && length >= 4.0 * SCAN_CHUNK as f64)
+                .then_some(SCAN_CHUNK)
+        } else {
+            let chunks = (work / BLOCK_GRAIN).min(MAX_CHUNKS / points).min(length);
+            (points < 2.0 * multiprocessors && chunks >= 4.0).then(|| power_of_two(length / chunks))
+        };
+        // The loop over the chunks' results must be much less work, or it would be cut again.
+        (place, chunk.filter(|&size| size >= 4 || work / length >= BLOCK_GRAIN / 8.0))
+    }
+
+    /// The shares of accesses that are scattered if neighbouring threads take neighbouring points
+    /// of the band, and if they take neighbouring iterations of the loops in it.
+    fn scattering(&mut self, nest: &Nest<'_>) -> [f64; 2] {
+        let mut inner = Vec::new();
+        walk(nest.body, &mut |stmt| match &stmt.kind {
+            StmtKind::For(each) if each.mapping != Mapping::Serial => inner.push(each.var),
+            _ => {}
+        });
+        let program = &*self.program;
+        let mut count = |test: &dyn Fn(&Index) -> bool| {
+            total(nest.body, self.facts, &|stmt| {
+                let access =
+                    access_of(stmt).filter(|(access, _)| !is_register(&program[access.array]));
+                access.is_some_and(|(access, _)| test(&offset(access, program))).into()
+            })
+        };
+        let step = |offset: &Index, var| {
+            offset
+                .linear_in(var)
+                .and_then(|(slope, _)| slope.as_constant())
+                .map_or(i128::MAX, i128::saturating_abs)
+        };
+        let all = count(&|_| true).max(1.0);
+        let by_threads = count(&|offset| !nest.counters.iter().any(|&var| step(offset, var) <= 1));
+        let by_blocks = count(&|offset| {
+            inner
+                .iter()
+                .map(|&var| step(offset, var))
+                .filter(|&step| step > 0)
+                .min()
+                .is_some_and(|step| step > 2)
+        });
+        [by_threads / all, by_blocks / all]
+    }
+}
+
+/// How often an outermost parallel band of `block` starts. `visit` gets the points of each.
+pub fn outermost(block: &[Stmt], facts: &mut Facts, visit: &mut impl FnMut(f64)) -> f64 {
+    let mut starts = 0.0;
+    for stmt in block {
+        let loops = band(stmt, |each, _| each.mapping != Mapping::Serial);
+        let mark = facts.mark();
+        if loops.is_empty() {
+            let trips = trips(stmt, facts);
+            facts.enter(stmt, 0);
+            starts +=
+                stmt.blocks().map(|inner| trips * outermost(inner, facts, visit)).sum::<f64>();
+        } else {
+            let count = |each: &&Loop| {
+                facts.count(each.var, &each.count);
+                facts.estimate(&each.count)
+            };
+            visit(loops.iter().map(count).product());
+            starts += 1.0;
+        }
+        facts.leave(mark);
+    }
+    starts
+}
+
+/// The operations that the busiest of `width` threads runs, if they share each parallel band.
+fn span(block: &[Stmt], width: f64, program: &Program, facts: &mut Facts) -> f64 {
+    let mut sum = 0.0;
+    for stmt in block {
+        let (trips, mark) = (trips(stmt, facts), facts.enter(stmt, 0));
+        sum += own_cost(stmt, program);
+        for inner in stmt.blocks() {
+            sum += if !is_parallel(&stmt.kind) {
+                trips * span(inner, width, program, facts)
+            } else if matches!(&inner[..], [only] if is_parallel(&only.kind)) {
+                (trips / width).max(1.0) * span(inner, (width / trips).max(1.0), program, facts)
+            } else {
+                (trips / width).max(1.0) * work(inner, program, facts)
+            };
+        }
+        facts.leave(mark);
+    }
+    sum
+}
