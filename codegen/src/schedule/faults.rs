@@ -99,6 +99,16 @@ fn lower(block: &mut Block, record: ArrayId, program: &mut Program) {
             | StmtKind::Alloc(_)
             | StmtKind::Barrier
             | StmtKind::Shuffle { .. } => Value::TRUE,
+            StmtKind::Atomic { old, .. } if alive != Value::TRUE => {
+                let (result, found) =
+                    (out.scalar("old", old.ty, Space::Private), out.program.new_var(old.ty));
+                let var = std::mem::replace(old, found);
+                out.store(result.clone(), Scalar::zero(var.ty).into());
+                let keep = StmtKind::Store { to: result.clone(), value: found.into() }.at(stmt.at);
+                out.guard(alive, vec![stmt, keep]);
+                out.push(StmtKind::Load { var, from: result, mask: Value::TRUE });
+                continue;
+            }
             _ => alive,
         };
         out.guard(guard, vec![stmt]);

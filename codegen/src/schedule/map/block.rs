@@ -12,7 +12,7 @@ use crate::schedule::fold::team::Team;
 use crate::schedule::tile::{Band, Worker};
 
 /// An accumulating loop shorter than this is quicker on one thread than shared.
-const SHORT: f64 = 12.0;
+pub const SHORT: f64 = 12.0;
 /// Loops in an accumulating loop that are this long are shared in its place.
 const LONG: f64 = 64.0;
 

@@ -4,9 +4,10 @@
 use nestrel_dsl::Gpu;
 use nestrel_dsl::ir::*;
 
+use super::block::SHORT;
 use super::{Mapper, asks, asks_for_blocks, is_parallel};
 use crate::analysis::band::band;
-use crate::analysis::effects::{Effects, access_of, contains, is_register};
+use crate::analysis::effects::{Effects, access_of, contains, is_loop, is_register};
 use crate::analysis::facts::Facts;
 use crate::analysis::work::{own_cost, total, trips, work};
 use crate::schedule::flatten::offset;
@@ -91,7 +92,13 @@ impl Mapper<'_> {
             None => self.on_cpu(&nest, depth),
         };
         self.facts.leave(mark);
-        choice
+        // Chunks of one iteration would leave the loop over their results to be cut for ever.
+        let has_loops = |each: &Loop| contains(&each.body, &is_loop);
+        let shrinks = |&size: &i128| {
+            size > 1
+                || chunks::candidate(body, self.program).is_some_and(|(_, each)| has_loops(each))
+        };
+        (choice.0, choice.1.filter(shrinks))
     }
 
     fn on_cpu(&self, nest: &Nest<'_>, depth: usize) -> (Place, Option<i128>) {
@@ -148,7 +155,7 @@ impl Mapper<'_> {
             ),
             (
                 Place::Blocks,
-                (in_block * LATENCY + starts * BARRIER)
+                (in_block * LATENCY + (starts + 2.0) * BARRIER)
                     .max((in_block + starts * JOINING) * points * width / cores),
             ),
             (
@@ -172,7 +179,14 @@ impl Mapper<'_> {
         }
         let scans = crate::analysis::folds::folds(&each.body, self.program)
             .is_some_and(|found| found.observed);
-        let chunk = if time < 2.0 * LAUNCH || place == Place::Host && folds_itself {
+        let mark = self.facts.mark();
+        self.facts.count(each.var, &each.count);
+        let own_work = length * crate::analysis::work::work(&each.body, self.program, self.facts);
+        self.facts.leave(mark);
+        let chunk = if time < 2.0 * LAUNCH
+            || own_work < 0.75 * work
+            || place == Place::Host && folds_itself
+        {
             None
         } else if depth > 0 && by_threads <= by_blocks && !nest.counters.is_empty() {
             let chunks = (cores * 64.0 / points).min(length / THREAD_CHUNK);
@@ -184,8 +198,7 @@ impl Mapper<'_> {
             let chunks = (work / BLOCK_GRAIN).min(MAX_CHUNKS / points).min(length);
             (points < 2.0 * multiprocessors && chunks >= 4.0).then(|| power_of_two(length / chunks))
         };
-        // The loop over the chunks' results must be much less work, or it would be cut again.
-        (place, chunk.filter(|&size| size >= 4 || work / length >= BLOCK_GRAIN / 8.0))
+        (place, chunk)
     }
 
     /// The shares of accesses that are scattered if neighbouring threads take neighbouring points
@@ -255,7 +268,9 @@ fn span(block: &[Stmt], width: f64, program: &Program, facts: &mut Facts) -> f64
         let (trips, mark) = (trips(stmt, facts), facts.enter(stmt, 0));
         sum += own_cost(stmt, program);
         for inner in stmt.blocks() {
-            sum += if !is_parallel(&stmt.kind) {
+            let folds =
+                matches!(&stmt.kind, StmtKind::For(each) if each.mapping == Mapping::Folding);
+            sum += if !is_parallel(&stmt.kind) || folds && trips < SHORT {
                 trips * span(inner, width, program, facts)
             } else if matches!(&inner[..], [only] if is_parallel(&only.kind)) {
                 (trips / width).max(1.0) * span(inner, (width / trips).max(1.0), program, facts)
