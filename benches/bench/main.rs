@@ -1,12 +1,17 @@
-//! Times Nestrel's kernels and their PyTorch peers in one run, and checks the outputs.
+//! Times Nestrel's kernels and their peers in one run, and checks the outputs.
 
 #![deny(unsafe_code)]
 
+mod catalogue;
+mod chart;
+mod compare;
 mod cpu;
+mod data;
 mod kernels;
-mod noise;
 mod peers;
+mod report;
 mod runtime;
+mod select;
 mod table;
 mod timing;
 mod trial;
@@ -22,6 +27,7 @@ mod plain;
 #[path = "../../examples/lenet/weights.rs"]
 mod weights;
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -29,33 +35,55 @@ use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use nestrel::ErrorKind;
 use nestrel::prelude::*;
-use serde_json::json;
 
-use peers::Peers;
-use table::{Row, Table};
-use trial::Trial;
-use workloads::{WORKLOADS, Workload};
+use compare::Comparison;
+use peers::{Choice, Peers};
+use report::Report;
+use table::Row;
+use timing::Method;
 
-/// Times Nestrel's kernels and their PyTorch peers on the first GPU, and checks the outputs.
+/// Times Nestrel's kernels and their peers on the first GPU, and checks the outputs.
 ///
 /// Without a GPU it runs lenet_cpu: LeNet on the CPU device against plain Rust.
 #[derive(Parser)]
 #[command(name = "bench")]
 struct Args {
-    /// Workloads to run, by name or part of a name [default: all for the GPU]
+    /// Workloads to run: a name, part of a name, `first` (the first group), `base` (all but the
+    /// variants), `variants`, `runtime`, or as in `softmax/` and `/odd` [default: all for the GPU]
     filters: Vec<String>,
 
-    /// Time only Nestrel, without Python; the GPU outputs go unchecked
-    #[arg(long)]
+    /// The peers to time; `none` only checks the outputs
+    #[arg(long, value_delimiter = ',', default_value = "torch,compile,jax,cub")]
+    peers: Vec<Choice>,
+
+    /// Time only Nestrel, quickly and without Python; the GPU outputs go unchecked
+    #[arg(long, conflicts_with = "peers")]
     no_peers: bool,
+
+    /// Time 5 batches of 2 ms on every side, and not 15 of 10 ms
+    #[arg(long)]
+    quick: bool,
+
+    /// Workloads to compile at once, each with up to 6 GB on the device. Above 1, first calls go
+    /// untimed [default: 1; with --no-peers, the cores up to 8]
+    #[arg(long)]
+    jobs: Option<NonZeroUsize>,
 
     /// Use tiny sizes, to try the benchmark itself; works without a GPU
     #[arg(long)]
     small: bool,
 
-    /// Also write the results to this file
+    /// Also write the results to this file, as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+
+    /// Also write the table to this file, as Markdown
+    #[arg(long, value_name = "FILE")]
+    markdown: Option<PathBuf>,
+
+    /// Also write a chart of the ratios to this file, as SVG
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
 
     /// A Python that has PyTorch
     #[arg(long, default_value = "python3")]
@@ -92,103 +120,61 @@ fn run(args: &Args) -> Result<()> {
     if args.start_lenet {
         return runtime::start_lenet(&device);
     }
-    let names = select(args, has_gpu)?;
-    let workloads = WORKLOADS.iter().filter(|each| names.contains(&each.name));
+    let mut workloads = catalogue::workloads();
+    let names = select::names(&args.filters, &workloads, has_gpu, args.small)?;
+    workloads.retain(|each| names.contains(&each.name));
+    let method = if args.quick || args.no_peers { Method::QUICK } else { Method::FULL };
+    let comparison = Comparison { device: &device, small: args.small, method };
 
-    let mut table = Table::new(std::io::stdout());
-    table.note(&format!("device: {device}"))?;
+    let mut report = Report::new(device.to_string(), args.small)?;
     let mut peers = None;
     if !args.no_peers && names != [cpu::NAME] {
-        let started = Peers::start(&args.python, if has_gpu { "cuda" } else { "cpu" })?;
-        table.note(&format!("peers: {}, TF32 off", started.description))?;
+        let started = Peers::start(&args.python, has_gpu, &args.peers, &names, method)?;
+        report.set_peers(&started.description)?;
         peers = Some(started);
     }
-    table.note("ratio: the best peer's time over Nestrel's; above 1, Nestrel is faster")?;
+    if !workloads.is_empty() {
+        match comparison.ceiling() {
+            Ok(ceiling) => report.ceiling = Some(ceiling),
+            Err(error) => eprintln!("the copy ceiling is unknown: {error:#}"),
+        }
+    }
 
-    let mut rows = Vec::new();
-    for workload in workloads {
-        let trial = Trial::new(&device, args.small);
-        let row = Row::new(workload.name, |row| compare(row, workload, trial, peers.as_mut()));
-        table.row(&row)?;
-        rows.push(row);
+    // The files are written after each row, so that a run which is cut short leaves them.
+    let mut add = |row| {
+        report.add(row)?;
+        args.write_files(&report)
+    };
+    for some in workloads.chunks(args.jobs()) {
+        comparison.run(some, peers.as_mut(), &mut add)?;
     }
     for name in runtime::NAMES.into_iter().filter(|name| names.contains(name)) {
-        let row = Row::new(name, |row| runtime::measure(row, &device, args.small, peers.as_mut()));
-        table.row(&row)?;
-        rows.push(row);
+        add(Row::new(name, |row| runtime::measure(row, &device, args.small, peers.as_mut())))?;
     }
     if names.contains(&cpu::NAME) {
-        let row = Row::new(cpu::NAME, |row| cpu::lenet(row, args.small));
-        table.row(&row)?;
-        rows.push(row);
+        add(Row::new(cpu::NAME, |row| cpu::lenet(row, args.small)))?;
     }
+    report.print_summary()?;
 
-    runtime::compile_times(&rows).map(|line| table.note(&line)).transpose()?;
-
-    if let Some(path) = &args.json {
-        let results = json!({
-            "device": device.to_string(),
-            "peers": peers.as_ref().map(|peers| &peers.description),
-            "small": args.small,
-            "workloads": rows,
-        });
-        std::fs::write(path, format!("{results:#}\n"))
-            .with_context(|| format!("cannot write {}", path.display()))?;
-    }
-    let failed = rows.iter().filter(|row| !row.passed()).count();
-    ensure!(failed == 0, "{failed} of {} workloads failed", rows.len());
+    let failed = report.rows.iter().filter(|row| !row.passed()).count();
+    ensure!(failed == 0, "{failed} of {} workloads failed", report.rows.len());
     Ok(())
 }
 
-/// The names of the workloads to run. A filter that is a whole name selects only that one.
-fn select(args: &Args, has_gpu: bool) -> Result<Vec<&'static str>> {
-    let gpu_names: Vec<_> =
-        WORKLOADS.iter().map(|workload| workload.name).chain(runtime::NAMES).collect();
-    let all = [&gpu_names[..], &[cpu::NAME]].concat();
-    let usual = match (has_gpu, args.small) {
-        (_, true) => all.clone(),
-        (true, false) => gpu_names,
-        (false, false) => vec![cpu::NAME],
-    };
-    if args.filters.is_empty() {
-        return Ok(usual);
+impl Args {
+    fn jobs(&self) -> usize {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        self.jobs.map_or_else(|| if self.no_peers { cores().min(8) } else { 1 }, NonZeroUsize::get)
     }
 
-    let mut names = Vec::new();
-    for filter in &args.filters {
-        let whole = all.contains(&filter.as_str());
-        let matches = |name: &&str| name == filter || (!whole && name.contains(filter));
-        let known: Vec<_> = all.iter().copied().filter(matches).collect();
-        ensure!(!known.is_empty(), "no workload matches `{filter}`; there are {}", all.join(", "));
-        let runs = |name: &&str| usual.contains(name) || (*name == cpu::NAME && name == filter);
-        let chosen: Vec<_> = known.into_iter().filter(runs).collect();
-        ensure!(
-            !chosen.is_empty() || has_gpu,
-            "`{filter}` needs a GPU; --small runs it on the CPU at a tiny size"
-        );
-        ensure!(!chosen.is_empty(), "ask for {} by its name", cpu::NAME);
-        names.extend(chosen);
+    fn write_files(&self, report: &Report) -> Result<()> {
+        let write = |path: &Option<PathBuf>, format: fn(&Report) -> String| {
+            let Some(path) = path else { return Ok(()) };
+            std::fs::write(path, format(report))
+                .with_context(|| format!("cannot write {}", path.display()))
+        };
+        write(&self.json, Report::json)?;
+        write(&self.markdown, Report::markdown)?;
+        write(&self.svg, chart::svg)
     }
-    names.dedup();
-    Ok(names)
-}
-
-fn compare(
-    row: &mut Row,
-    workload: &Workload,
-    trial: Trial,
-    peers: Option<&mut Peers>,
-) -> Result<()> {
-    let ours = (workload.run)(trial)?;
-    row.microseconds = Some(ours.microseconds);
-    row.first_call_ms = Some(ours.first_call_ms);
-    if let Some(peers) = peers {
-        let reply = peers.run(workload, &ours)?;
-        if reply.error.is_some() || !reply.peers.is_empty() {
-            row.check(reply.error, workload.tolerance);
-        }
-        row.peers = reply.peers;
-        row.failures = reply.failures;
-    }
-    Ok(())
 }

@@ -11,7 +11,7 @@ use nestrel::prelude::*;
 use crate::kernels::saxpy;
 use crate::network::{DeviceWeights, classify};
 use crate::peers::Peers;
-use crate::table::{Peer, Row};
+use crate::table::{Peer, Row, geometric_mean};
 use crate::timing::microseconds_per_call;
 use crate::weights::Weights;
 
@@ -133,7 +133,7 @@ fn graph_kernel(row: &mut Row, device: &Device) -> Result<()> {
     count_calls(row, device, &mut y, CALLS_PER_GRAPH, |_| graph.replay())
 }
 
-/// Both sides exist beforehand, and each copy is waited for, as in peers.py.
+/// Both sides exist beforehand, and each copy is waited for, as in peers/serve.py.
 fn transfer(row: &mut Row, device: &Device, len: usize) -> Result<()> {
     let values: Vec<u32> = (0..len as u32).collect();
     let (is_pinned, is_up) = (row.name.starts_with("pinned"), row.name.ends_with("_up"));
@@ -196,20 +196,17 @@ pub fn turn_off_cache() {
     unsafe { std::env::set_var("NESTREL_CACHE", "off") };
 }
 
-/// Compares the first calls with those of a peer that compiles, over the workloads that have both.
+/// Compares the first calls with those of `torch.compile`, over the workloads that have both.
 pub fn compile_times(rows: &[Row]) -> Option<String> {
     let pairs: Vec<_> = (rows.iter())
         .filter_map(|row| {
-            row.first_call_ms.zip(row.peers.iter().find_map(|peer| peer.first_call_ms))
+            let peer = row.peers.iter().find(|peer| peer.name == "torch.compile")?;
+            row.first_call_ms.zip(peer.first_call_ms)
         })
         .collect();
-    let mean = |pick: fn(&(f64, f64)) -> f64| {
-        (pairs.iter().map(|pair| pick(pair).ln()).sum::<f64>() / pairs.len() as f64).exp()
-    };
+    let mean = |pick: fn(&(f64, f64)) -> f64| geometric_mean(pairs.iter().map(pick));
     let (ours, theirs, count) = (mean(|pair| pair.0), mean(|pair| pair.1), pairs.len());
     (count > 0).then(|| {
-        format!(
-            "\nfirst call, geometric mean of {count}: {ours:.0} ms; torch.compile {theirs:.0} ms"
-        )
+        format!("first call, geometric mean of {count}: {ours:.0} ms; torch.compile {theirs:.0} ms")
     })
 }

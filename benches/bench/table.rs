@@ -1,6 +1,4 @@
-//! The results, and the table that shows them.
-
-use std::io::{Result, Write};
+//! The results, and the cells of the table that shows them.
 
 use serde::{Deserialize, Serialize};
 
@@ -12,10 +10,21 @@ pub struct Peer {
     pub first_call_ms: Option<f64>,
 }
 
+/// What bounds a call.
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Work {
+    /// Of the inputs and the output, once for each step.
+    Bytes(usize),
+    Operations(usize),
+}
+
 /// One workload's result. What was not reached or not asked for is `None`.
 #[derive(Default, Serialize)]
 pub struct Row {
     pub name: &'static str,
+    pub in_first_group: bool,
+    pub work: Option<Work>,
     pub microseconds: Option<f64>,
     pub first_call_ms: Option<f64>,
     pub peers: Vec<Peer>,
@@ -33,8 +42,7 @@ impl Row {
         if let Err(error) = fill(&mut row) {
             row.failures.push(format!("{error:#}"));
         }
-        let best = row.peers.iter().map(|p| p.microseconds).reduce(f64::min);
-        row.ratio = best.zip(row.microseconds).map(|(best, ours)| best / ours);
+        row.ratio = row.best_peer().zip(row.microseconds).map(|(best, ours)| best / ours);
         row
     }
 
@@ -46,57 +54,61 @@ impl Row {
     pub fn passed(&self) -> bool {
         self.failures.is_empty() && self.correct != Some(false)
     }
-}
 
-/// Prints rows as they come, so that a run which is cut short still shows its results.
-pub struct Table<W> {
-    out: W,
-    /// The peers that the last heading named.
-    columns: Option<Vec<String>>,
-}
-
-impl<W: Write> Table<W> {
-    pub fn new(out: W) -> Self {
-        Self { out, columns: None }
+    pub fn is_variant(&self) -> bool {
+        self.name.contains('/')
     }
 
-    pub fn note(&mut self, line: &str) -> Result<()> {
-        writeln!(self.out, "{line}")
+    /// The microseconds of the fastest peer.
+    pub fn best_peer(&self) -> Option<f64> {
+        self.peers.iter().map(|peer| peer.microseconds).reduce(f64::min)
     }
 
-    pub fn row(&mut self, row: &Row) -> Result<()> {
-        let columns: Vec<String> = row.peers.iter().map(|peer| peer.name.clone()).collect();
-        if self.columns.as_ref() != Some(&columns) {
-            writeln!(self.out)?;
-            let ends = ["ratio", "first call ms", "check"].map(String::from);
-            self.line("µs per call", "Nestrel", &columns, ends)?;
-            self.columns = Some(columns);
-        }
+    /// GB/s at that time per call, for a workload that memory bounds.
+    pub fn bandwidth(&self, microseconds: Option<f64>) -> Option<f64> {
+        let Work::Bytes(bytes) = self.work? else { return None };
+        Some(bytes as f64 / microseconds? / 1e3)
+    }
 
-        let number = |value: Option<f64>, digits: usize| {
-            value.map_or("-".into(), |value| format!("{value:.digits$}"))
+    /// The cells under [`headings`]. `ceiling` is in GB/s.
+    pub fn cells(&self, peers: &[String], ceiling: Option<f64>) -> Vec<String> {
+        let number = |value: Option<f64>, digits: usize, unit: &str| {
+            value.map_or("-".into(), |value| format!("{value:.digits$}{unit}"))
         };
-        let check = match (row.correct, row.error) {
+        let bandwidth = self.bandwidth(self.microseconds);
+        let rate = match self.work {
+            Some(Work::Operations(count)) => {
+                number(self.microseconds.map(|time| count as f64 / time / 1e6), 1, " TFLOP/s")
+            }
+            _ => number(bandwidth, 0, " GB/s"),
+        };
+        let share = bandwidth.zip(ceiling).map(|(ours, ceiling)| 100.0 * ours / ceiling);
+        let check = match (self.correct, self.error) {
+            (None, _) if self.microseconds.is_none() => "FAILED".into(),
             (None, _) => "unchecked".into(),
             (Some(true), Some(error)) => format!("ok {error:.0e}"),
             (Some(_), error) => format!("WRONG {:.0e}", error.unwrap_or(f64::NAN)),
         };
-        let peers = row.peers.iter().map(|p| number(Some(p.microseconds), 1));
-        let peers: Vec<String> = peers.collect();
-        let ends = [number(row.ratio, 2), number(row.first_call_ms, 0), check];
-        self.line(row.name, &number(row.microseconds, 1), &peers, ends)?;
-        for failure in &row.failures {
-            writeln!(self.out, "  FAILED: {failure}")?;
-        }
-        Ok(())
-    }
+        let time_of = |name: &String| {
+            let peer = self.peers.iter().find(|peer| peer.name == *name);
+            number(peer.map(|peer| peer.microseconds), 1, "")
+        };
 
-    fn line(&mut self, name: &str, ours: &str, peers: &[String], ends: [String; 3]) -> Result<()> {
-        let [ratio, first_call, check] = ends;
-        write!(self.out, "{name:<14}{ours:>11}")?;
-        for peer in peers {
-            write!(self.out, "{peer:>15}")?;
-        }
-        writeln!(self.out, "{ratio:>8}{first_call:>15}  {check}")
+        let mut cells = vec![self.name.into(), number(self.microseconds, 1, "")];
+        cells.extend(peers.iter().map(time_of));
+        cells.extend([number(self.ratio, 2, ""), rate, number(share, 0, "%")]);
+        cells.extend([number(self.first_call_ms, 0, ""), check]);
+        cells
     }
+}
+
+pub fn headings(peers: &[String]) -> Vec<String> {
+    let peers = peers.iter().map(String::as_str);
+    let ends = ["ratio", "rate", "of ceiling", "first call ms", "check"];
+    ["µs per call", "Nestrel"].into_iter().chain(peers).chain(ends).map(String::from).collect()
+}
+
+pub fn geometric_mean(values: impl ExactSizeIterator<Item = f64>) -> f64 {
+    let count = values.len() as f64;
+    (values.map(f64::ln).sum::<f64>() / count).exp()
 }

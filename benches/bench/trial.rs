@@ -4,67 +4,84 @@ use std::time::Instant;
 
 use anyhow::Result;
 use nestrel::prelude::*;
-use nestrel::{DeviceBuffer, Error};
 use serde::Serialize;
 
-use crate::noise::Noise;
-use crate::timing::microseconds_per_call;
+use crate::catalogue::Variant;
+use crate::data::{self, Output, Real, Sample};
+use crate::table::Work;
+use crate::timing::Method;
 
-/// How peers.py makes an input. Floats travel as their bits, which JSON keeps exactly.
+/// How the peers make an input. Floats travel as their bits, which JSON keeps exactly.
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Input {
-    Random { shape: Vec<usize>, seed: u32 },
+    Random { shape: Vec<usize>, dtype: &'static str, seed: u32 },
     Given { shape: Vec<usize>, bits: Vec<u32> },
 }
 
-/// Elements of a flattened output: some from all over it, and its whole tail.
-#[derive(Serialize)]
-struct Sample {
-    length: usize,
-    indices: Vec<usize>,
-    bits: Vec<u32>,
-}
-
-#[derive(Serialize)]
-pub struct Measurement {
-    pub microseconds: f64,
-    /// The first call, with compilation.
-    pub first_call_ms: f64,
-    inputs: Vec<Input>,
-    sample: Sample,
-}
-
+/// A workload whose inputs are being made.
 pub struct Trial<'a> {
     pub device: &'a Device,
+    pub variant: Option<Variant>,
+    /// Whether to sample the output.
+    pub checked: bool,
+    /// How many times a call applies the peers' function to its own result.
+    pub steps: usize,
+    /// The floating-point operations of a call, where they bound it rather than memory.
+    pub operations: Option<usize>,
     small: bool,
     inputs: Vec<Input>,
+    input_bytes: usize,
+}
+
+/// A workload that has been compiled and has run once.
+#[derive(Serialize)]
+pub struct Prepared {
+    inputs: Vec<Input>,
+    steps: usize,
+    sample: Option<Sample>,
+    pub work: Work,
+    pub first_call_ms: f64,
+    #[serde(skip)]
+    call: Box<dyn FnMut(&Device) -> nestrel::Result<()> + Send>,
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(device: &'a Device, small: bool) -> Self {
-        Self { device, small, inputs: Vec::new() }
+    pub fn new(device: &'a Device, variant: Option<Variant>, small: bool) -> Self {
+        let (checked, steps, operations) = (false, 1, None);
+        Self { device, variant, checked, steps, operations, small, inputs: vec![], input_bytes: 0 }
     }
 
-    /// The extent itself, or its square root in a small run.
+    /// The extent itself. A small run takes the square root of a long one, and keeps it odd.
     pub fn extent(&self, full: usize) -> usize {
-        if self.small { full.isqrt() } else { full }
+        if self.small && full > 16 { full.isqrt() | (full % 2) } else { full }
+    }
+
+    /// The shape of a matrix in this variant.
+    pub fn matrix(&self, base: [usize; 2]) -> [usize; 2] {
+        let full = match self.variant {
+            Some(Variant::Odd) => [32_771, 4099],
+            Some(Variant::Short) => [10_000_000, 10],
+            Some(Variant::Long) => [128, 1_000_000],
+            _ => base,
+        };
+        full.map(|extent| self.extent(extent))
+    }
+
+    pub fn swapped(&self) -> bool {
+        self.variant == Some(Variant::Swapped)
     }
 
     /// An input of random values, which the peers get too.
-    pub fn random<const RANK: usize>(
+    pub fn random<T: Real, const RANK: usize>(
         &mut self,
         shape: [usize; RANK],
-    ) -> Result<DeviceBuffer<f32, RANK>>
-    where
-        DeviceBuffer<f32, RANK>: Noise,
-    {
+    ) -> Result<DeviceBuffer<T, RANK>> {
         // Seeds offset the index, so they lie far apart.
         let seed = (self.inputs.len() as u32 + 1).wrapping_mul(0x9e37_79b9);
-        let mut buffer = self.zeros(shape)?;
-        buffer.fill_with_noise(self.device, seed)?;
-        let shape = shape.to_vec();
-        self.inputs.push(Input::Random { shape, seed });
+        let buffer = data::random(self.device, shape, seed)?;
+        self.inputs.push(Input::Random { shape: shape.to_vec(), dtype: T::DTYPE, seed });
+        self.input_bytes += buffer.bytes()?;
         Ok(buffer)
     }
 
@@ -76,49 +93,69 @@ impl<'a> Trial<'a> {
         });
     }
 
-    pub fn zeros<const RANK: usize>(
+    pub fn zeros<T: Element, const RANK: usize>(
         &self,
         shape: [usize; RANK],
-    ) -> Result<DeviceBuffer<f32, RANK>> {
-        Ok(self.device.zeros::<f32, RANK>(shape)?)
+    ) -> Result<DeviceBuffer<T, RANK>> {
+        Ok(self.device.zeros(shape)?)
     }
 
-    /// Samples the output of a first call, since `call` may update it in place, then times `call`.
-    pub fn measure<const RANK: usize>(
+    /// Makes the first call and samples its output, since later calls may update it in place.
+    pub fn prepare<O: Output>(
         self,
-        mut output: DeviceBuffer<f32, RANK>,
-        call: impl Fn(&Device, &mut DeviceBuffer<f32, RANK>) -> Result<(), Error>,
-    ) -> Result<Measurement> {
-        let device = self.device;
-        device.synchronize()?;
-        let start = Instant::now();
-        call(device, &mut output)?;
-        device.synchronize()?;
-        let first_call_ms = start.elapsed().as_secs_f64() * 1e3;
-        let sample = Sample::of(&output.to_vec()?);
-
-        let microseconds = microseconds_per_call(|calls| {
-            for _ in 0..calls {
-                call(device, &mut output)?;
-            }
-            Ok(device.synchronize()?)
-        })?;
-        Ok(Measurement { microseconds, first_call_ms, inputs: self.inputs, sample })
+        mut output: O,
+        call: impl Fn(&Device, &mut O) -> nestrel::Result<()> + Send + 'static,
+    ) -> Result<Prepared> {
+        self.device.synchronize()?;
+        let first_call_ms = seconds(self.device, || call(self.device, &mut output))? * 1e3;
+        let work = match self.operations {
+            Some(operations) => Work::Operations(operations),
+            None => Work::Bytes((self.input_bytes + output.bytes()?) * self.steps),
+        };
+        Ok(Prepared {
+            inputs: self.inputs,
+            steps: self.steps,
+            sample: self.checked.then(|| output.sample()).transpose()?,
+            work,
+            first_call_ms,
+            call: Box::new(move |device| call(device, &mut output)),
+        })
     }
 }
 
-impl Sample {
-    fn of(output: &[f32]) -> Self {
-        const SPREAD: usize = 16_384;
-        const TAIL: usize = 1024;
+impl Prepared {
+    /// On a GPU, short calls replay from a graph as PyTorch's do, unless they cannot be recorded.
+    pub fn microseconds(&mut self, device: &Device, method: Method) -> Result<f64> {
+        const SHORT_SECONDS: f64 = 1e-4;
+        const TOO_SLOW_TO_REPEAT_SECONDS: f64 = 1.0;
 
-        let length = output.len();
-        let tail = length.saturating_sub(TAIL);
-        // A stride that shares no factor with the length visits every column and every lane.
-        let coprime = |stride: &usize| (2..=*stride).all(|d| stride % d + length % d > 0);
-        let stride = (length.div_ceil(SPREAD).max(1)..).find(coprime).unwrap_or(1);
-        let indices: Vec<usize> = (0..tail).step_by(stride).chain(tail..length).collect();
-        let bits = indices.iter().map(|&i| output[i].to_bits()).collect();
-        Self { length, indices, bits }
+        let once = seconds(device, || (self.call)(device))?;
+        if once > TOO_SLOW_TO_REPEAT_SECONDS {
+            return Ok(once * 1e6);
+        }
+        let time = |call: &mut dyn FnMut() -> nestrel::Result<()>| {
+            method.microseconds(|calls| {
+                (0..calls).try_for_each(|_| call())?;
+                Ok(device.synchronize()?)
+            })
+        };
+        let queued = time(&mut || (self.call)(device))?;
+        if device.cudarc_stream().is_none() || queued * 1e-6 > SHORT_SECONDS {
+            return Ok(queued);
+        }
+        let calls = method.graph_calls(queued * 1e-6);
+        let Ok(mut graph) = device.record(|| (0..calls).try_for_each(|_| (self.call)(device)))
+        else {
+            return Ok(queued);
+        };
+        seconds(device, || graph.replay())?;
+        Ok(time(&mut || graph.replay())? / calls as f64)
     }
+}
+
+fn seconds(device: &Device, call: impl FnOnce() -> nestrel::Result<()>) -> Result<f64> {
+    let start = Instant::now();
+    call()?;
+    device.synchronize()?;
+    Ok(start.elapsed().as_secs_f64())
 }

@@ -1,76 +1,184 @@
-//! The table of workloads. Each has a function of the same name in peers.py, which receives the
-//! inputs in the order in which they are made here.
+//! Each workload's arrays and call. Its functions in peers/ receive the inputs in the order in
+//! which they are made here.
 
 use anyhow::Result;
+use nestrel::bf16;
 
-use crate::kernels;
+use crate::catalogue::Variant;
+use crate::data::{Prefix, Real};
+use crate::kernels::{self, products, swapped};
 use crate::network::{DeviceWeights, forward};
-use crate::trial::{Measurement, Trial};
+use crate::trial::{Prepared, Trial};
 use crate::weights::Weights;
 
-pub struct Workload {
-    pub name: &'static str,
-    /// The largest error allowed, relative to the largest value of the float64 reference.
-    pub tolerance: f64,
-    pub run: fn(Trial) -> Result<Measurement>,
+/// Prepares the kernel of this name that has its loops in the variant's order.
+macro_rules! in_either_order {
+    ($trial:ident, $y:ident = $kernel:ident $(::<$($types:ty),*>)? ($($input:ident),*)) => {
+        if $trial.swapped() {
+            $trial.prepare($y, move |on, y| swapped::$kernel$(::<$($types),*>)?(on, $(&$input,)* y))
+        } else {
+            $trial.prepare($y, move |on, y| kernels::$kernel$(::<$($types),*>)?(on, $(&$input,)* y))
+        }
+    };
 }
 
-pub const WORKLOADS: &[Workload] = &[
-    workload("copy", 0.0, copy),
-    workload("saxpy", 1e-6, saxpy),
-    workload("threshold", 0.0, threshold),
-    workload("transpose", 0.0, transpose),
-    workload("sgemm", 2e-5, sgemm),
-    workload("lenet_10000", 1e-4, lenet::<10_000>),
-    workload("lenet_1", 1e-4, lenet::<1>),
-];
-
-const fn workload(
-    name: &'static str,
-    tolerance: f64,
-    run: fn(Trial) -> Result<Measurement>,
-) -> Workload {
-    Workload { name, tolerance, run }
+pub fn copy<T: Real>(mut trial: Trial) -> Result<Prepared> {
+    let [m, n] = trial.matrix([16384, 16384]);
+    if trial.swapped() {
+        let (x, y) = (trial.random::<T, _>([m, n])?, trial.zeros([m, n])?);
+        return trial.prepare(y, move |device, y| swapped::copy(device, &x, y));
+    }
+    let (x, y) = (trial.random::<T, _>([m * n])?, trial.zeros([m * n])?);
+    trial.prepare(y, move |device, y| kernels::copy(device, &x, y))
 }
 
-fn copy(mut trial: Trial) -> Result<Measurement> {
-    let n = trial.extent(1 << 28);
-    let x = trial.random([n])?;
-    let y = trial.zeros([n])?;
-    trial.measure(y, |device, y| kernels::copy(device, &x, y))
+pub fn saxpy<T: Real + From<f32>>(mut trial: Trial) -> Result<Prepared> {
+    let ([m, n], a) = (trial.matrix([16384, 8192]), T::from(2.5));
+    if trial.swapped() {
+        let (x, y) = (trial.random::<T, _>([m, n])?, trial.random([m, n])?);
+        return trial.prepare(y, move |device, y| swapped::saxpy(device, a, &x, y));
+    }
+    let (x, y) = (trial.random::<T, _>([m * n])?, trial.random([m * n])?);
+    trial.prepare(y, move |device, y| kernels::saxpy(device, a, &x, y))
 }
 
-fn saxpy(mut trial: Trial) -> Result<Measurement> {
-    let n = trial.extent(1 << 27);
-    let x = trial.random([n])?;
-    let y = trial.random([n])?;
-    trial.measure(y, |device, y| kernels::saxpy(device, 2.5, &x, y))
+/// Every variant fits in the L2 cache.
+pub fn threshold<T: Real>(mut trial: Trial) -> Result<Prepared> {
+    let full = match trial.variant {
+        Some(Variant::Odd) => [127, 113, 111],
+        Some(Variant::Short) => [128, 1250, 10],
+        Some(Variant::Long) => [1, 2, 1_000_000],
+        _ => [128, 112, 112],
+    };
+    let shape = full.map(|extent| trial.extent(extent));
+    let (x, level) = (trial.random::<T, _>(shape)?, trial.random::<T, _>([1])?);
+    let y = trial.zeros::<T, _>(shape)?;
+    in_either_order!(trial, y = threshold(x, level))
 }
 
-fn threshold(mut trial: Trial) -> Result<Measurement> {
-    let shape = [trial.extent(128), 112, 112];
-    let x = trial.random(shape)?;
-    let level = trial.random([1])?;
-    let y = trial.zeros(shape)?;
-    trial.measure(y, |device, y| kernels::threshold(device, &x, &level, y))
+pub fn bias_gelu<T: Real>(mut trial: Trial) -> Result<Prepared> {
+    let [m, n] = trial.matrix([32768, 4096]);
+    let (x, bias) = (trial.random::<T, _>([m, n])?, trial.random::<T, _>([n])?);
+    let y = trial.zeros::<T, _>([m, n])?;
+    in_either_order!(trial, y = bias_gelu::<T, T::Wide>(x, bias))
 }
 
-fn transpose(mut trial: Trial) -> Result<Measurement> {
-    let (m, n) = (trial.extent(16384), trial.extent(8192));
-    let x = trial.random([m, n])?;
-    let y = trial.zeros([n, m])?;
-    trial.measure(y, |device, y| kernels::transpose(device, &x, y))
+pub fn transpose<T: Real>(mut trial: Trial) -> Result<Prepared> {
+    let [m, n] = trial.matrix([16384, 8192]);
+    let (x, y) = (trial.random::<T, _>([m, n])?, trial.zeros::<T, _>([n, m])?);
+    in_either_order!(trial, y = transpose(x))
 }
 
-fn sgemm(mut trial: Trial) -> Result<Measurement> {
-    let n = trial.extent(4096);
-    let a = trial.random([n, n])?;
-    let b = trial.random([n, n])?;
+pub fn sum<T: Real>(mut trial: Trial) -> Result<Prepared> {
+    let [m, n] = trial.matrix([16384, 16384]);
+    let y = trial.zeros::<T, _>([1])?;
+    if trial.swapped() {
+        let x = trial.random::<T, _>([m, n])?;
+        return trial.prepare(y, move |device, y| swapped::sum(device, &x, y));
+    }
+    let x = trial.random::<T, _>([m * n])?;
+    trial.prepare(y, move |device, y| kernels::sum(device, &x, y))
+}
+
+pub fn column_sum<T: Real>(mut trial: Trial) -> Result<Prepared> {
+    let [m, n] = trial.matrix([16384, 16384]);
+    let (x, y) = (trial.random::<T, _>([m, n])?, trial.zeros::<T, _>([n])?);
+    in_either_order!(trial, y = column_sum(x))
+}
+
+pub fn softmax<T: Real>(mut trial: Trial) -> Result<Prepared> {
+    let shape = trial.matrix([32768, 4096]);
+    let (x, y) = (trial.random::<T, _>(shape)?, trial.zeros::<T, _>(shape)?);
+    in_either_order!(trial, y = softmax(x))
+}
+
+pub fn layernorm<T: Real>(mut trial: Trial) -> Result<Prepared> {
+    let [m, n] = trial.matrix([32768, 4096]);
+    let (x, y) = (trial.random::<T, _>([m, n])?, trial.zeros::<T, _>([m, n])?);
+    let (weight, bias) = (trial.random::<T, _>([n])?, trial.random::<T, _>([n])?);
+    in_either_order!(trial, y = layernorm::<T, T::Wide>(x, weight, bias))
+}
+
+const GRID: [usize; 2] = [8192, 8192];
+
+pub fn jacobi<T: Real>(mut trial: Trial) -> Result<Prepared> {
+    let shape = trial.matrix(GRID);
+    let (x, y) = (trial.random::<T, _>(shape)?, trial.zeros::<T, _>(shape)?);
+    in_either_order!(trial, y = jacobi(x))
+}
+
+pub fn jacobi_steps<const STEPS: usize>(mut trial: Trial) -> Result<Prepared> {
+    let shape = trial.matrix(GRID);
+    let (x, y) = (trial.random::<f32, _>(shape)?, trial.zeros(shape)?);
+    trial.steps = STEPS;
+    trial.prepare(y, move |device, y| kernels::jacobi_steps(device, STEPS, &x, y))
+}
+
+pub fn blur<T: Real>(mut trial: Trial) -> Result<Prepared> {
+    let [m, n] = trial.matrix(GRID);
+    let (x, y) = (trial.random::<T, _>([m, n])?, trial.zeros::<T, _>([m - 2, n - 2])?);
+    in_either_order!(trial, y = blur(x))
+}
+
+pub fn nbody<T: Real>(mut trial: Trial) -> Result<Prepared> {
+    const OPERATIONS_PER_PAIR: usize = 20;
+
+    let n = trial.extent(if trial.variant == Some(Variant::Odd) { 16387 } else { 16384 });
+    let (at, mass) = (trial.random::<T, _>([3, n])?, trial.random::<T, _>([n])?);
+    let y = trial.zeros::<T, _>([3, n])?;
+    trial.operations = Some(OPERATIONS_PER_PAIR * n * n);
+    in_either_order!(trial, y = nbody(at, mass))
+}
+
+const SEQUENCE: usize = 1 << 27;
+
+pub fn prefix_sum(mut trial: Trial) -> Result<Prepared> {
+    let n = trial.extent(SEQUENCE);
+    let (x, y) = (trial.random::<f32, _>([n])?, trial.zeros([n])?);
+    trial.prepare(y, move |device, y| kernels::prefix_sum(device, &x, y))
+}
+
+pub fn histogram(mut trial: Trial) -> Result<Prepared> {
+    let n = trial.extent(SEQUENCE);
+    let (x, counts) = (trial.random::<f32, _>([n])?, trial.zeros([kernels::BINS])?);
+    trial.prepare(counts, move |device, counts| kernels::histogram(device, &x, counts))
+}
+
+pub fn compaction(mut trial: Trial) -> Result<Prepared> {
+    let n = trial.extent(SEQUENCE);
+    let x = trial.random::<f32, _>([n])?;
+    let y = Prefix { values: trial.zeros([n])?, count: trial.zeros([1])? };
+    trial.prepare(y, move |device, y| kernels::compaction(device, &x, &mut y.values, &mut y.count))
+}
+
+pub fn gemm<T: Real, const N: usize>(mut trial: Trial) -> Result<Prepared> {
+    let n = trial.extent(N);
+    let (a, b) = (trial.random::<T, _>([n, n])?, trial.random::<T, _>([n, n])?);
     let c = trial.zeros([n, n])?;
-    trial.measure(c, |device, c| kernels::sgemm(device, &a, &b, c))
+    trial.operations = Some(2 * n * n * n);
+    trial.prepare(c, move |device, c| products::gemm(device, &a, &b, c))
 }
 
-fn lenet<const IMAGES: usize>(mut trial: Trial) -> Result<Measurement> {
+pub fn gemm_gelu(mut trial: Trial) -> Result<Prepared> {
+    let [m, k, n] = [8192, 1024, 4096].map(|extent| trial.extent(extent));
+    let (a, b) = (trial.random::<bf16, _>([m, k])?, trial.random::<bf16, _>([k, n])?);
+    let (bias, c) = (trial.random::<bf16, _>([n])?, trial.zeros([m, n])?);
+    trial.operations = Some(2 * m * k * n);
+    trial.prepare(c, move |device, c| products::gemm_gelu(device, &a, &b, &bias, c))
+}
+
+pub fn conv3x3(mut trial: Trial) -> Result<Prepared> {
+    let shape @ [.., channels] = [128, 28, 28, 128].map(|extent| trial.extent(extent));
+    let x = trial.random::<bf16, _>(shape)?;
+    let weight = trial.random::<bf16, _>([channels, 3, 3, channels])?;
+    let y = trial.zeros(shape)?;
+    trial.operations = Some(2 * y.len() * 9 * channels);
+    trial.prepare(y, move |device, y| products::conv3x3(device, &x, &weight, y))
+}
+
+pub fn lenet<const IMAGES: usize>(mut trial: Trial) -> Result<Prepared> {
+    const OPERATIONS_PER_IMAGE: usize = 833_040;
+
     let n = trial.extent(IMAGES);
     let images = trial.random([n, 1, 28, 28])?;
     let weights = Weights::trained();
@@ -84,5 +192,6 @@ fn lenet<const IMAGES: usize>(mut trial: Trial) -> Result<Measurement> {
     }
     let weights = DeviceWeights::upload(trial.device, &weights)?;
     let logits = trial.zeros([n, 10])?;
-    trial.measure(logits, |device, y| forward(device, &weights, &images, y))
+    trial.operations = Some(OPERATIONS_PER_IMAGE * n);
+    trial.prepare(logits, move |device, y| forward(device, &weights, &images, y))
 }

@@ -1,0 +1,82 @@
+//! Measures the copy ceiling, and the workloads against their peers.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use anyhow::{Result, anyhow};
+use nestrel::prelude::*;
+
+use crate::catalogue::Workload;
+use crate::kernels;
+use crate::peers::Peers;
+use crate::table::Row;
+use crate::timing::Method;
+use crate::trial::{Prepared, Trial};
+
+pub struct Comparison<'a> {
+    pub device: &'a Device,
+    pub small: bool,
+    pub method: Method,
+}
+
+impl Comparison<'_> {
+    /// GB/s, read and written, of the faster of the driver's copy and ours.
+    pub fn ceiling(&self) -> Result<f64> {
+        let len = Trial::new(self.device, None, self.small).extent(1 << 28);
+        let x = crate::data::random::<f32, 1>(self.device, [len], 0)?;
+        let mut y = self.device.zeros([len])?;
+        let mut time = |copy: &dyn Fn(&mut DeviceBuffer<f32, 1>) -> nestrel::Result<()>| {
+            let mut batch = |calls| {
+                (0..calls).try_for_each(|_| copy(&mut y))?;
+                Ok(self.device.synchronize()?)
+            };
+            batch(1)?;
+            self.method.microseconds(batch)
+        };
+        let driver = time(&|y| y.copy_from(&x))?;
+        let ours = time(&|y| kernels::copy(self.device, &x, y))?;
+        Ok((2 * len * size_of::<f32>()) as f64 / driver.min(ours) / 1e3)
+    }
+
+    /// Compiles the workloads side by side, then times them one at a time on an idle machine.
+    pub fn run(
+        &self,
+        workloads: &[Workload],
+        mut peers: Option<&mut Peers>,
+        mut report: impl FnMut(Row) -> Result<()>,
+    ) -> Result<()> {
+        let checked = peers.is_some();
+        let prepare = |workload: &Workload| {
+            let mut trial = Trial::new(self.device, workload.variant, self.small);
+            trial.checked = checked;
+            catch_unwind(AssertUnwindSafe(|| (workload.prepare)(trial)))
+                .unwrap_or_else(|_| Err(anyhow!("it panicked")))
+        };
+        let prepared: Vec<Result<Prepared>> = match workloads {
+            [only] => vec![prepare(only)],
+            _ => std::thread::scope(|scope| {
+                let threads: Vec<_> =
+                    workloads.iter().map(|each| scope.spawn(|| prepare(each))).collect();
+                threads.into_iter().map(|each| each.join().expect("panics are caught")).collect()
+            }),
+        };
+
+        for (workload, ours) in workloads.iter().zip(prepared) {
+            report(Row::new(workload.name, |row| {
+                row.in_first_group = workload.in_first_group;
+                let mut ours = ours?;
+                row.work = Some(ours.work);
+                row.first_call_ms = (workloads.len() == 1).then_some(ours.first_call_ms);
+                row.microseconds = Some(ours.microseconds(self.device, self.method)?);
+                if let Some(peers) = &mut peers {
+                    let reply = peers.run(workload, &ours)?;
+                    if reply.checked {
+                        row.check(reply.error, workload.tolerance);
+                    }
+                    (row.peers, row.failures) = (reply.peers, reply.failures);
+                }
+                Ok(())
+            }))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! Makes inputs and samples outputs on the device, so that no large array travels.
+
+use anyhow::Result;
+use nestrel::prelude::*;
+use serde::Serialize;
+
+/// An element type of the inputs.
+pub trait Real: Float {
+    /// What a kernel computes in.
+    type Wide: Float;
+    /// The name that PyTorch has for it.
+    const DTYPE: &str;
+}
+
+impl Real for bf16 {
+    type Wide = f32;
+    const DTYPE: &str = "bfloat16";
+}
+
+impl Real for f32 {
+    type Wide = f32;
+    const DTYPE: &str = "float32";
+}
+
+impl Real for f64 {
+    type Wide = f64;
+    const DTYPE: &str = "float64";
+}
+
+gpu_kernel! {
+    /// Uniform in -1..1, from a hash of each index. `noise` in peers/data.py gives the same bits.
+    fn noise<T: Float, N>(seed: u32, x: &mut [T; N]) {
+        for i in 0..N {
+            let a = (i as u32).wrapping_add(seed);
+            let b = (a ^ (a >> 16)).wrapping_mul(0x045d_9f3b);
+            let c = (b ^ (b >> 16)).wrapping_mul(0x045d_9f3b);
+            let bits = (c ^ (c >> 16)) >> 8;
+            x[i] = (bits as f32 / 8_388_608.0 - 1.0) as T;
+        }
+    }
+
+    fn gather<T: Number, N, K>(x: &[T; N], indices: &[usize; K], bits: &mut [u64; K]) {
+        for k in 0..K {
+            bits[k] = (x[indices[k]] as f64).to_bits();
+        }
+    }
+}
+
+pub fn random<T: Real, const RANK: usize>(
+    device: &Device,
+    shape: [usize; RANK],
+    seed: u32,
+) -> Result<DeviceBuffer<T, RANK>> {
+    let mut flat = device.zeros::<T, 1>([shape.iter().product()])?;
+    noise(device, seed, &mut flat)?;
+    Ok(device.upload(&flat.shaped(shape)?)?)
+}
+
+/// Elements of a flattened output: some from all over it, and its whole tail.
+#[derive(Serialize)]
+pub struct Sample {
+    length: usize,
+    indices: Vec<usize>,
+    /// Of `f64` values, which JSON keeps exactly in this form.
+    bits: Vec<u64>,
+}
+
+/// What a workload writes.
+pub trait Output: Send + 'static {
+    fn bytes(&self) -> Result<usize>;
+    fn sample(&self) -> Result<Sample>;
+}
+
+impl<T: Number, const RANK: usize> Output for DeviceBuffer<T, RANK> {
+    fn bytes(&self) -> Result<usize> {
+        Ok(self.len() * size_of::<T>())
+    }
+
+    fn sample(&self) -> Result<Sample> {
+        let mut flat = self.device().zeros::<T, 1>([self.len()])?;
+        self.download(&mut flat.shaped_mut(self.shape())?)?;
+        Sample::of(&flat, flat.len())
+    }
+}
+
+/// The first `count` of `values`.
+pub struct Prefix {
+    pub values: DeviceBuffer<f32, 1>,
+    pub count: DeviceBuffer<usize, 1>,
+}
+
+impl Output for Prefix {
+    fn bytes(&self) -> Result<usize> {
+        Ok(self.count.to_vec()?[0] * size_of::<f32>())
+    }
+
+    fn sample(&self) -> Result<Sample> {
+        Sample::of(&self.values, self.count.to_vec()?[0])
+    }
+}
+
+impl Sample {
+    fn of<T: Number>(output: &DeviceBuffer<T, 1>, length: usize) -> Result<Self> {
+        const SPREAD: usize = 16_384;
+        const TAIL: usize = 1024;
+
+        let tail = length.saturating_sub(TAIL);
+        // A stride that shares no factor with the length visits every column and every lane.
+        let coprime = |stride: &usize| (2..=*stride).all(|d| stride % d + length % d > 0);
+        let stride = (length.div_ceil(SPREAD).max(1)..).find(coprime).unwrap_or(1);
+        let indices: Vec<usize> = (0..tail).step_by(stride).chain(tail..length).collect();
+        let mut bits = vec![0; indices.len()];
+        gather(&output.device(), output, &indices, &mut bits)?;
+        Ok(Self { length, indices, bits })
+    }
+}

@@ -1,0 +1,64 @@
+//! Matrix products and a convolution, which arithmetic bounds rather than memory.
+
+use nestrel::prelude::*;
+
+use super::gelu;
+
+gpu_kernel! {
+    pub fn gemm<T: Float, M, K, N>(a: &[T; [M, K]], b: &[T; [K, N]], c: &mut [T; [M, N]]) {
+        for i in 0..M {
+            for j in 0..N {
+                let mut acc = 0.0;
+                for k in 0..K {
+                    acc += a[[i, k]] * b[[k, j]];
+                }
+                c[[i, j]] = acc;
+            }
+        }
+    }
+
+    pub fn gemm_gelu<T: Float, M, K, N>(
+        a: &[T; [M, K]],
+        b: &[T; [K, N]],
+        bias: &[T; N],
+        c: &mut [T; [M, N]],
+    ) {
+        for i in 0..M {
+            for j in 0..N {
+                let mut acc = 0.0;
+                for k in 0..K {
+                    acc += a[[i, k]] * b[[k, j]];
+                }
+                c[[i, j]] = gelu((acc + bias[j]) as f32) as T;
+            }
+        }
+    }
+
+    /// F filters of 3×3 over images that are padded with one zero, then ReLU. Channels come last.
+    pub fn conv3x3<T: Float, N, H, W, C, F>(
+        x: &[T; [N, H, W, C]],
+        weight: &[T; [F, 3, 3, C]],
+        y: &mut [T; [N, H, W, F]],
+    ) {
+        for n in 0..N {
+            for i in 0..H {
+                for j in 0..W {
+                    for f in 0..F {
+                        let mut acc = T::ZERO;
+                        for p in 0..3 {
+                            for q in 0..3 {
+                                let (r, s) = (i + p, j + q);
+                                if r >= 1 && r <= H && s >= 1 && s <= W {
+                                    for c in 0..C {
+                                        acc += x[[n, r - 1, s - 1, c]] * weight[[f, p, q, c]];
+                                    }
+                                }
+                            }
+                        }
+                        y[[n, i, j, f]] = acc.max(0.0);
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Turns the filters on the command line into the names of rows.
+
+use anyhow::{Result, ensure};
+
+use crate::catalogue::Workload;
+use crate::{cpu, runtime};
+
+/// Without filters: all that suits the machine.
+pub fn names(
+    filters: &[String],
+    workloads: &[Workload],
+    has_gpu: bool,
+    small: bool,
+) -> Result<Vec<&'static str>> {
+    let on_gpu: Vec<_> = workloads.iter().map(|each| each.name).chain(runtime::NAMES).collect();
+    let all = [&on_gpu[..], &[cpu::NAME]].concat();
+    let usual = match (has_gpu, small) {
+        (_, true) => all.clone(),
+        (true, false) => on_gpu,
+        (false, false) => vec![cpu::NAME],
+    };
+    if filters.is_empty() {
+        return Ok(usual);
+    }
+
+    let mut names = Vec::new();
+    for filter in filters {
+        let known = matching(filter, workloads, &all);
+        ensure!(!known.is_empty(), "no workload matches `{filter}`; there are {}", all.join(", "));
+        let runs = |name: &&str| usual.contains(name) || (*name == cpu::NAME && name == filter);
+        let chosen: Vec<_> = known.into_iter().filter(runs).collect();
+        ensure!(
+            !chosen.is_empty() || has_gpu,
+            "`{filter}` needs a GPU; --small runs it on the CPU at a tiny size"
+        );
+        ensure!(!chosen.is_empty(), "ask for {} by its name", cpu::NAME);
+        names.extend(chosen);
+    }
+    Ok(all.into_iter().filter(|name| names.contains(name)).collect())
+}
+
+fn matching(filter: &str, workloads: &[Workload], all: &[&'static str]) -> Vec<&'static str> {
+    let group = |is_in: fn(&&Workload) -> bool| workloads.iter().filter(is_in).map(|w| w.name);
+    let starts_variants = filter.len() > 1 && filter.ends_with('/');
+    let all = all.iter().copied();
+    match filter {
+        "first" => group(|each| each.in_first_group).collect(),
+        "base" => group(|each| each.variant.is_none()).collect(),
+        "variants" => group(|each| each.variant.is_some()).collect(),
+        "runtime" => runtime::NAMES.into(),
+        _ if all.clone().any(|name| name == filter) => all.filter(|name| *name == filter).collect(),
+        _ if starts_variants => all.filter(|name| name.starts_with(filter)).collect(),
+        _ => all.filter(|name| name.contains(filter)).collect(),
+    }
+}
