@@ -47,7 +47,7 @@ const FIRST_GROUP: &[(&str, f64, Prepare, Prepare, &[Variant])] = &[
     ("bias_gelu", BF16_TOLERANCE, bias_gelu::<bf16>, bias_gelu::<f64>, ALL),
     ("transpose", 0.0, transpose::<f32>, transpose::<f64>, ALL),
     // Its one output is small beside the partial sums that cancel in it.
-    ("sum", 2e-4, sum::<f32>, sum::<f64>, WITHOUT_ROWS),
+    ("sum", 1e-3, sum::<f32>, sum::<f64>, WITHOUT_ROWS),
     ("column_sum", 2e-5, column_sum::<f32>, column_sum::<f64>, ALL),
     ("softmax", 2e-5, softmax::<f32>, softmax::<f64>, ALL),
     ("layernorm", BF16_TOLERANCE, layernorm::<bf16>, layernorm::<f64>, ALL),

@@ -65,7 +65,7 @@ impl Comparison<'_> {
                 row.in_first_group = workload.in_first_group;
                 let mut ours = ours?;
                 row.work = Some(ours.work);
-                row.first_call_ms = (workloads.len() == 1).then_some(ours.first_call_ms);
+                row.first_call_ms = ours.first_call_ms.filter(|_| workloads.len() == 1);
                 row.microseconds = Some(ours.microseconds(self.device, self.method)?);
                 if let Some(peers) = &mut peers {
                     let reply = peers.run(workload, &ours)?;

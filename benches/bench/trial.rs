@@ -34,6 +34,8 @@ pub struct Trial<'a> {
     input_bytes: usize,
 }
 
+type Call = Box<dyn FnMut(&Device) -> nestrel::Result<()> + Send>;
+
 /// A workload that has been compiled and has run once.
 #[derive(Serialize)]
 pub struct Prepared {
@@ -41,9 +43,10 @@ pub struct Prepared {
     steps: usize,
     sample: Option<Sample>,
     pub work: Work,
-    pub first_call_ms: f64,
+    /// None if an earlier call had compiled the kernel.
+    pub first_call_ms: Option<f64>,
     #[serde(skip)]
-    call: Box<dyn FnMut(&Device) -> nestrel::Result<()> + Send>,
+    call: Call,
 }
 
 impl<'a> Trial<'a> {
@@ -107,7 +110,9 @@ impl<'a> Trial<'a> {
         call: impl Fn(&Device, &mut O) -> nestrel::Result<()> + Send + 'static,
     ) -> Result<Prepared> {
         self.device.synchronize()?;
-        let first_call_ms = seconds(self.device, || call(self.device, &mut output))? * 1e3;
+        let before = self.device.counters().compilations;
+        let first_call = seconds(self.device, || call(self.device, &mut output))?;
+        let compiled = self.device.counters().compilations > before;
         let work = match self.operations {
             Some(operations) => Work::Operations(operations),
             None => Work::Bytes((self.input_bytes + output.bytes()?) * self.steps),
@@ -117,7 +122,7 @@ impl<'a> Trial<'a> {
             steps: self.steps,
             sample: self.checked.then(|| output.sample()).transpose()?,
             work,
-            first_call_ms,
+            first_call_ms: compiled.then_some(first_call * 1e3),
             call: Box::new(move |device| call(device, &mut output)),
         })
     }
