@@ -20,7 +20,7 @@ pub use jit::cache_folder;
 pub use kernel::Kernel;
 pub use ndarray;
 #[cfg(feature = "jit")]
-pub use nestrel_codegen::{Explanation, MlirOptions, Stage};
+pub use nestrel_codegen::{Explanation, MlirOptions, SerialLoop, Stage};
 pub use nestrel_dsl::builder::{Bitwise, Float, Integer, Number, Signed};
 pub use nestrel_dsl::{Element, Error, ErrorKind, Result, Target};
 pub use nestrel_macros::{gpu_kernel, kernel};
@@ -39,4 +39,6 @@ pub mod prelude {
 #[cfg(doctest)]
 #[doc = include_str!("../docs/language.md")]
 #[doc = include_str!("../docs/builder.md")]
-struct LanguageManual;
+#[doc = include_str!("../docs/tuning.md")]
+#[doc = include_str!("../README.md")]
+struct Manual;
