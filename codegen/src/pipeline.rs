@@ -32,7 +32,8 @@ pub const TO_AFFINE: &[Pass] = passes! {
 pub const TO_TILED: &[Pass] = passes! {
     InOrder: parallelise::run, sink::run, interchange::run;
     InOrder: promote::run, carry::run, simplify::run, dead_code::run, parallelise::run;
-    InOrder: fuse::run, split_views::run, unroll::run, simplify::run, dead_code::run, sink::run;
+    InOrder: ping_pong::run, fuse::run, fuse::run, fuse::steps::run, distribute::run;
+    InOrder: split_views::run, unroll::run, simplify::run, dead_code::run, sink::run;
     InOrder: scatter::run, parallelise::run, accumulate::run, parallelise::honour_attributes;
     InOrder: explain::serial_loops, flatten::run, map::run, gather::run;
 };

@@ -3,10 +3,12 @@
 pub mod accumulate;
 pub mod carry;
 pub mod dead_code;
+pub mod distribute;
 pub mod fuse;
 pub mod hoist_checks;
 pub mod interchange;
 pub mod parallelise;
+pub mod ping_pong;
 pub mod promote;
 pub mod scatter;
 pub mod simplify;

@@ -307,6 +307,27 @@ impl Generator<'_> {
         }
     }
 
+    /// A stencil from one matrix to another of its shape and back, several times.
+    fn time_steps(&self, scope: &Scope) {
+        let (b, x, y) = (self.b, scope.matrices[0].0, scope.matrices[3].0);
+        let step = |from: View<i32, 2, Mutable>, to: View<i32, 2, Mutable>, reach: usize| {
+            let inside = |size: Value<usize>| b.range(reach, size.saturating_sub(reach));
+            inside(self.sizes[0]).for_each("i", |i| {
+                inside(self.sizes[1]).for_each("j", |j| {
+                    to.set([i, j], from.get([i - reach, j]) + from.get([i, j + reach]) * self.small());
+                });
+            });
+        };
+        let steps = if scope.trips == 1 { 6 + self.below(8) } else { 1 };
+        b.range(0, b.constant(steps)).for_each("t", |_| {
+            step(x, y, 1);
+            match self.below(3) {
+                0 => x.swap_with(y),
+                reach => step(y, x, reach - 1),
+            }
+        });
+    }
+
     /// The loops that carry something from one iteration to the next, and can be parallel even so.
     fn pattern(&self, scope: &Scope) {
         let (b, (vector, size)) = (self.b, self.pick(&scope.vectors));
@@ -314,7 +335,8 @@ impl Generator<'_> {
         let counter = |scope: &Scope| scope.counters[scope.counters.len() - 1].0;
         let key =
             |scope: &Scope| self.value(scope, 0).cast::<u8>().cast::<usize>() % self.sizes[size];
-        match self.below(7) {
+        match self.below(9) {
+            7 | 8 => self.time_steps(scope),
             0 => self.any_loop(scope, &|scope| {
                 let (value, or_equal) = (self.value(scope, 1), self.below(2) == 0);
                 b.when(

@@ -8,17 +8,19 @@
 //! }
 //! ```
 
+mod producer;
+pub mod steps;
+
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
-use super::simplify;
-use crate::analysis::band::free_band;
-use crate::analysis::coverage::{Sweep, overwritten};
-use crate::analysis::effects::{Effects, access_of, contains, is_loop};
+use self::producer::Producer;
+use crate::analysis::coverage::overwritten;
+use crate::analysis::effects::{Effects, contains, is_loop};
 use crate::analysis::facts::{Facts, for_each_nested};
 use crate::analysis::work::{size, total, trips, work};
 use crate::pipeline::Context;
-use crate::rewrite::{Renaming, Writer, with_body};
+use crate::rewrite::with_body;
 
 /// The most statements that fusion may copy for one producer.
 const MAX_COPIED: usize = 2000;
@@ -53,11 +55,7 @@ fn fuse_in(block: &mut Block, program: &mut Program, facts: &mut Facts) {
             continue;
         };
         for at in readers {
-            for_each_nested(&mut block[at], facts, |inner, facts| {
-                producer.inline(inner, program);
-                simplify::block(inner, program, facts);
-                super::dead_code::block(inner, program);
-            });
+            producer.inline_into(&mut block[at], program, facts);
             effects[at] = Effects::of_stmt(&block[at], program);
         }
         block.remove(position);
@@ -65,56 +63,7 @@ fn fuse_in(block: &mut Block, program: &mut Program, facts: &mut Facts) {
     }
 }
 
-/// A parallel nest whose only effect is to store each element of one array, as its last step.
-struct Producer {
-    body: Block,
-    target: Access,
-    value: Value,
-    sweep: Sweep,
-    inputs: Vec<ArrayId>,
-}
-
 impl Producer {
-    /// The nest's innermost body and its final store, if that sweeps a whole array.
-    fn shape<'a>(
-        stmt: &'a Stmt,
-        program: &Program,
-    ) -> Option<(&'a [Stmt], &'a Access, Value, Sweep)> {
-        let loops = free_band(stmt);
-        let (Stmt { kind: StmtKind::Store { to, value }, .. }, body) =
-            loops.last()?.body.split_last()?
-        else {
-            return None;
-        };
-        let sweep = Sweep::of(&loops, to, program)?;
-        (!Effects::of(body, program).writes.contains(&to.array))
-            .then_some((body, to, *value, sweep))
-    }
-
-    fn of(stmt: &Stmt, effects: &Effects, program: &Program) -> Option<Self> {
-        if effects.writes.len() != 1
-            || effects.is_ordered()
-            || !effects.reads.is_disjoint(&effects.writes)
-        {
-            return None;
-        }
-        let (body, target, value, sweep) = Self::shape(stmt, program)?;
-        let array = &program[target.array];
-        let placed = array.origin == Origin::Temporary && array.space != Space::Unplaced;
-        let pinned = contains(
-            body,
-            &|kind| matches!(kind, StmtKind::For(each) if each.hints.mapping.is_some()),
-        );
-        let inputs = effects.reads.iter().copied().collect();
-        (!placed && !pinned).then(|| Self {
-            body: body.to_vec(),
-            target: target.clone(),
-            value,
-            sweep,
-            inputs,
-        })
-    }
-
     /// The statements that read what the producer at `position` stored, provided that all of
     /// them can compute it themselves.
     fn readers(
@@ -144,20 +93,6 @@ impl Producer {
             }
         }
         block[..position].iter().any(|stmt| stmt.kind == StmtKind::Alloc(array)).then_some(readers)
-    }
-
-    /// Whether `stmt` replaces each element once, having read no other.
-    fn is_updated_in_place(&self, stmt: &Stmt, program: &Program) -> bool {
-        Self::shape(stmt, program).is_some_and(|(body, target, ..)| {
-            let elsewhere = |kind: &StmtKind| {
-                matches!(kind, StmtKind::Load { from, .. } if from.array == target.array && from != target)
-            };
-            target.array == self.target.array && !contains(body, &elsewhere)
-        })
-    }
-
-    fn is_read_by(&self, stmt: &Stmt) -> bool {
-        access_of(stmt).is_some_and(|(access, writes)| !writes && access.array == self.target.array)
     }
 
     fn pays<'a>(
@@ -194,47 +129,5 @@ impl Producer {
             inner.fold(own, f64::max) * if serial { trips(stmt, facts) } else { 1.0 }
         };
         block.iter().map(of).fold(0.0, f64::max)
-    }
-
-    /// Replaces each load of the array with the code that computes that element.
-    fn inline(&self, block: &mut Block, program: &mut Program) {
-        for mut stmt in std::mem::take(block) {
-            match stmt.kind {
-                StmtKind::Load { var, ref from, mask } if from.array == self.target.array => {
-                    let mut renaming = self.counters_for(from, program);
-                    let mut out = Writer::new(program, block, stmt.at);
-                    let element = out.scalar("element", var.ty, Space::Unplaced);
-                    out.store(element.clone(), Scalar::zero(var.ty).into());
-                    let computed = out.nested(|out| {
-                        renaming.copy(&self.body, out.program, out.block);
-                        let value = renaming.value(self.value, out);
-                        out.store(element.clone(), value);
-                    });
-                    out.guard(mask, computed);
-                    out.push(StmtKind::Load { var, from: element, mask: Value::TRUE });
-                }
-                _ => {
-                    stmt.blocks_mut().for_each(|inner| self.inline(inner, program));
-                    block.push(stmt);
-                }
-            }
-        }
-    }
-
-    /// The iteration of the producer that stores `element`.
-    fn counters_for(&self, element: &Access, program: &Program) -> Renaming {
-        let offset = program[element.array].offset(&element.index);
-        let mut renaming = Renaming::default();
-        for (place, digit) in self.sweep.digits.iter().enumerate() {
-            let axis = self.target.index.iter().position(|index| index.as_var() == Some(digit.var));
-            let quotient = offset.floor_div(&digit.stride);
-            let value = match (axis, self.sweep.digits.get(place + 1)) {
-                (Some(axis), _) => element.index[axis].clone(),
-                (None, Some(next)) => quotient - offset.floor_div(&next.stride) * &digit.count,
-                (None, None) => quotient,
-            };
-            renaming.set(digit.var, value);
-        }
-        renaming
     }
 }
