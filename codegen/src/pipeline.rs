@@ -25,7 +25,8 @@ macro_rules! passes {
 
 /// Proves what can be proved, which leaves the `affine` stage.
 pub const TO_AFFINE: &[Pass] = passes! {
-    InOrder: specialise::run, simplify::run, hoist_checks::run, simplify::run, dead_code::run;
+    InOrder: specialise::run, simplify::run, untile::run;
+    InOrder: hoist_checks::run, simplify::run, dead_code::run;
 };
 
 /// Finds the parallelism and decides where it runs, which leaves the `tiled` stage.

@@ -15,3 +15,4 @@ pub mod simplify;
 pub mod sink;
 pub mod specialise;
 pub mod split_views;
+pub mod untile;

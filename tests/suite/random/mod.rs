@@ -54,7 +54,10 @@ fn compare(device: &Device, seed: u64, form: Form) -> Result<bool, String> {
     let kernel = form(&kernel).map_err(|error| format!("seed {seed}: {error}"))?;
     // MLIR has one kind of assertion for all faults.
     let is_fault = |error: &nestrel::Error| {
-        matches!(error.kind(), ErrorKind::OutOfBounds | ErrorKind::Arithmetic | ErrorKind::Assertion)
+        matches!(
+            error.kind(),
+            ErrorKind::OutOfBounds | ErrorKind::Arithmetic | ErrorKind::Assertion
+        )
     };
     match (expected, run(seed, sizes, |args| kernel.call(device, args))) {
         (Ok(expected), Ok(found)) if expected == found => Ok(true),
