@@ -1,5 +1,7 @@
 //! Whether a statement overwrites every element of an array.
 
+use std::collections::BTreeSet;
+
 use nestrel_dsl::ir::*;
 
 use super::effects::Effects;
@@ -86,4 +88,19 @@ pub fn overwritten_first(block: &[Stmt], program: &Program) -> Vec<ArrayId> {
     found.sort();
     found.dedup();
     found
+}
+
+/// The arrays whose contents from before `block` it may read.
+pub fn read_first(block: &[Stmt], program: &Program) -> BTreeSet<ArrayId> {
+    let (mut read, mut replaced) = (BTreeSet::new(), BTreeSet::new());
+    for stmt in block {
+        let mut here: BTreeSet<_> =
+            stmt.blocks().flat_map(|inner| read_first(inner, program)).collect();
+        stmt.parts(|part| {
+            here.extend(if let Part::Reads(array) = part { Some(*array) } else { None })
+        });
+        read.extend(here.difference(&replaced).copied());
+        replaced.extend(overwritten(stmt, program));
+    }
+    read
 }

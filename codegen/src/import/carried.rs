@@ -104,7 +104,10 @@ impl Importer<'_> {
             let scalars = match &carried.slots[position] {
                 Slot::Scalar(scalar) => std::slice::from_ref(scalar),
                 Slot::Vector(lanes) => lanes,
-                Slot::Token => continue,
+                Slot::Token if matches!(value, Val::Token) => continue,
+                Slot::Token => {
+                    return Err(refusal("a loop or a branch cannot yield an `!async.value`"));
+                }
                 Slot::Memref { .. } => {
                     for (when, view) in value.views()? {
                         self.guarded(*when, |this| this.put_view(carried, position, view, values))?;

@@ -1,4 +1,4 @@
-//! Loops, branches and calls: `scf`, `func` and `cf.assert`.
+//! Loops, branches and calls: `scf`, `func`, `cf.assert`, and `async` run in order.
 
 use nestrel_dsl::ir::*;
 use nestrel_dsl::{ErrorKind, Result};
@@ -70,6 +70,12 @@ impl<'m> Importer<'m> {
                 self.branch(op, &cases, &op.regions[0])
             }
             ("scf.execute_region", []) => self.region(&op.regions[0], Vec::new()),
+            ("async.execute", _) => {
+                let yielded =
+                    self.region(&op.regions[0], op.segments::<_, 2>(args)?[1].to_vec())?;
+                Ok([vec![Val::Token], yielded].concat())
+            }
+            ("async.await", _) => Ok(args.to_vec()),
             ("func.call", _) => self.call(op, args),
             ("cf.assert", [holds]) => {
                 let holds = self.machine(holds)?;

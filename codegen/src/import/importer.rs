@@ -27,6 +27,7 @@ const TERMINATORS: &[&str] = &[
     "gpu.return",
     "gpu.terminator",
     "gpu.yield",
+    "async.yield",
 ];
 /// How far from an operation its names are looked for in the text.
 const NAME_WINDOW: usize = 200;
@@ -154,7 +155,7 @@ impl<'m> Importer<'m> {
                 self.lanewise(op, &args)?
             }
             ("affine", _) => self.affine(op, &args)?,
-            ("scf" | "func" | "cf", _) => self.control(op, &args)?,
+            ("scf" | "func" | "cf" | "async", _) => self.control(op, &args)?,
             ("memref", _) => self.memory(op, &args)?,
             ("gpu", _) => self.gpu(op, &args)?,
             ("vector", _) => self.vector(op, &args)?,

@@ -169,9 +169,9 @@ impl Importer<'_> {
     ) -> Result<Option<Val>> {
         let (x, y, bits) = (Index::from(input(0)), Index::from(input(1)), a.bits);
         let constant = b.index.as_constant();
-        let power = constant
-            .filter(|&by| (0..i128::from(bits.min(127))).contains(&by))
-            .map(|by| Index::from(1 << by));
+        // In two factors, since 2 to the power of 127 is no `i128`.
+        let distance = constant.filter(|&by| (0..bits.into()).contains(&by));
+        let power = distance.map(|by| [by / 2, by - by / 2].map(|part| Index::from(1 << part)));
         let mask = constant
             .and_then(|mask| mask.checked_add(1))
             .filter(|&span| span > 0 && span.count_ones() == 1);
@@ -179,7 +179,7 @@ impl Importer<'_> {
             (Plain(Op::Add), _) => Some(&x + &y),
             (Plain(Op::Sub), _) => Some(&x - &y),
             (Plain(Op::Mul), _) => Some(&x * &y),
-            (Plain(Op::Shl), Some(power)) => Some(&x * power),
+            (Plain(Op::Shl), Some([a, b])) => Some(&x * a * b),
             _ => None,
         };
         let ranges = [a, b].map(|int| int.range.unwrap_or(Interval::ANY));
@@ -199,7 +199,7 @@ impl Importer<'_> {
             let formula = match (binary, power, mask) {
                 (Plain(Op::Min), ..) => x.minimum(&y),
                 (Plain(Op::Max), ..) => x.maximum(&y),
-                (Plain(Op::Shr), Some(power), _) => x.floor_div(&power),
+                (Plain(Op::Shr), Some([a, b]), _) => x.floor_div(&a).floor_div(&b),
                 (Plain(Op::And), _, Some(span)) => x.floor_mod(&span.into()),
                 _ if divisor.min < 0 && !self.require_positive(bits, &b) => return Ok(None),
                 (FloorDiv, ..) => x.floor_div(&y),
@@ -292,7 +292,7 @@ impl Importer<'_> {
     pub fn select(&mut self, condition: &Val, a: &Val, b: &Val) -> Result<Val> {
         let condition = self.machine(condition)?;
         Ok(match (condition, a, b) {
-            (Value::TRUE, ..) | (_, Val::Token, _) => a.clone(),
+            (Value::TRUE, ..) | (_, Val::Token, Val::Token) => a.clone(),
             (Value::FALSE, ..) => b.clone(),
             (_, Val::Memref(a), Val::Memref(b)) => {
                 let otherwise = self.logic(Op::Not, &[condition]);

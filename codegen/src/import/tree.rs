@@ -49,7 +49,8 @@ pub enum Ty {
     Memref(MemrefType),
     /// An unranked memref, whose value knows its rank.
     Unranked,
-    /// Orders asynchronous work, which running in order makes needless.
+    /// Orders asynchronous work, which running in order makes needless. An `!async.value` has this
+    /// type too, but stands for what it holds.
     Token,
     /// Any other, as MLIR prints it.
     Other(String),

@@ -13,7 +13,7 @@ use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 use rustc_hash::FxHashSet;
 
-use crate::analysis::coverage::{overwritten, overwritten_first};
+use crate::analysis::coverage::{overwritten, read_first};
 use crate::analysis::effects::{Effects, for_each_use};
 use crate::pipeline::Context;
 use crate::rewrite::{Renaming, with_body};
@@ -93,7 +93,8 @@ impl Sweeper<'_> {
 
     fn privatise(&mut self, stmt: &mut Stmt) {
         let StmtKind::For(each) = &mut stmt.kind else { return };
-        for array in overwritten_first(&each.body, self.program) {
+        let written = Effects::of(&each.body, self.program).writes;
+        for &array in written.difference(&read_first(&each.body, self.program)) {
             let declared = self.program[array].clone();
             if self.is_dead(array)
                 && declared.origin == Origin::Temporary

@@ -77,6 +77,12 @@ device_tests! {
         assert_eq!(outcome.unwrap_err().kind(), ErrorKind::OutOfBounds);
     }
 
+    fn branches_and_async_regions(device) {
+        let mut x = [10, 11, 12, 13, 14, 15];
+        Kernel::from_mlir(include_str!("kernels/branches.mlir"))?.call(device, &mut [Arg::array_mut(&mut x)])?;
+        assert_eq!(x, [14, 0, -2, -2, 10, 11]);
+    }
+
     fn threads_print_in_order(device) {
         let kernel = entry(SOURCE, "greet")?;
         let text = printed(|| kernel.call(device, &mut [Arg::array(&[0.5f32, -2.0])]))?;

@@ -99,7 +99,7 @@ impl Converter<'_> {
     fn ty(&mut self, ty: MlirType) -> Rc<Ty> {
         // SAFETY: see the top of the file.
         let other = || match unsafe { printed(ty, mlirTypePrint) } {
-            text if text == "!gpu.async.token" => Ty::Token,
+            text if text == "!gpu.async.token" || text.starts_with("!async.") => Ty::Token,
             text => Ty::Other(quoted(text)),
         };
         Rc::clone(

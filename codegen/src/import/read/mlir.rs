@@ -107,9 +107,52 @@ impl Parsed {
         }
     }
 
+    /// Turns branches between blocks into `scf`. The upstream pass sees only `func.func`, so each
+    /// `gpu.func` lends it its body.
+    pub fn lift_branches(&mut self) -> Result<(), Complaint> {
+        const STAND_IN: &[u8] = b"func.func private @stand_in()\0";
+        self.run("symbol-dce")?;
+        let (mut pending, mut loans) = (vec![self.root()], Vec::new());
+        // SAFETY: every handle comes from the live module, and each of these operations has one
+        // region. The stand-ins are ours, and nothing verifies the module while they are in it.
+        unsafe {
+            let body = |op| mlirOperationGetRegion(op, 0);
+            while let Some(op) = pending.pop() {
+                match &*string(mlirIdentifierStr(mlirOperationGetName(op))) {
+                    "builtin.module" | "gpu.module" => {
+                        pending.extend(operations(mlirRegionGetFirstBlock(body(op))))
+                    }
+                    "gpu.func" => {
+                        let text = borrowed(&STAND_IN[..STAND_IN.len() - 1]);
+                        let stand_in = mlirOperationCreateParse(self.context.to_raw(), text, text);
+                        mlirBlockInsertOwnedOperationBefore(
+                            mlirOperationGetBlock(op),
+                            op,
+                            stand_in,
+                        );
+                        mlirRegionTakeBody(body(stand_in), body(op));
+                        loans.push((op, stand_in));
+                    }
+                    _ => {}
+                }
+            }
+            let outcome = self.run_with("lift-cf-to-scf", false);
+            for (kernel, stand_in) in loans {
+                mlirRegionTakeBody(body(kernel), body(stand_in));
+                mlirOperationDestroy(stand_in);
+            }
+            outcome
+        }
+    }
+
     pub fn run(&mut self, passes: &str) -> Result<(), Complaint> {
+        self.run_with(passes, true)
+    }
+
+    fn run_with(&mut self, passes: &str, verifier: bool) -> Result<(), Complaint> {
         register_all_passes();
         let manager = PassManager::new(&self.context);
+        manager.enable_verifier(verifier);
         parse_pass_pipeline(
             manager.as_operation_pass_manager(),
             &format!("builtin.module({passes})"),

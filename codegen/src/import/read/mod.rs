@@ -17,7 +17,7 @@ const BYTECODE_MAGIC: &[u8] = b"ML\xefR";
 /// How often a file that MLIR rejects is mended and parsed again.
 const MAX_MENDS: usize = 32;
 
-const LIFT_BRANCHES: &str = "symbol-dce,lift-cf-to-scf,canonicalize";
+const AFTER_LIFTING: &str = "canonicalize";
 const LOWER_TENSORS: &str = "inline,symbol-dce,convert-elementwise-to-linalg,canonicalize,\
     func.func(linalg-fuse-elementwise-ops),canonicalize,\
     one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops \
@@ -36,9 +36,12 @@ pub fn read(source: &[u8], options: &MlirOptions) -> Result<Module> {
         false => Text::new(source).and_then(parse_text).map_err(refuse)?,
     };
     let mut module = convert::module(&parsed, text.is_empty());
-    let pipeline = pipeline(&module);
+    let (has_branches, pipeline) = needs(&module);
     if !pipeline.is_empty() {
         parsed.keep_only(choose(&module, options)?.name);
+        if has_branches {
+            parsed.lift_branches().map_err(refuse)?;
+        }
         parsed.run(&pipeline).map_err(refuse)?;
         module = convert::module(&parsed, text.is_empty());
     }
@@ -62,8 +65,8 @@ fn parse_text(mut text: Text) -> Result<(Parsed, String), Complaint> {
     }
 }
 
-/// The upstream passes that the functions of `module` need, if any.
-fn pipeline(module: &Module) -> String {
+/// Whether `module` has branches to lift, and the upstream passes that it needs after that.
+fn needs(module: &Module) -> (bool, String) {
     let is_tensor =
         |id: &usize| matches!(&*module.types[*id], Ty::Other(ty) if ty.starts_with("tensor<"));
     let (mut branches, mut tensors, mut linalg) = (false, false, false);
@@ -76,8 +79,8 @@ fn pipeline(module: &Module) -> String {
     };
     module.root.walk(&mut inspect);
     let stages =
-        [(branches, LIFT_BRANCHES), (tensors, LOWER_TENSORS), (tensors || linalg, LOWER_LINALG)];
+        [(branches, AFTER_LIFTING), (tensors, LOWER_TENSORS), (tensors || linalg, LOWER_LINALG)];
     let needed: Vec<_> =
         stages.iter().filter(|(needed, _)| *needed).map(|(_, passes)| *passes).collect();
-    needed.join(",")
+    (branches, needed.join(","))
 }

@@ -110,7 +110,10 @@ fn without_transforms(code: &str) -> String {
         code.into(),
         |code, name| {
             replace_each(&code, name, |start| {
-                let open = start + code[start..].find("{\n")?;
+                let ends_line =
+                    |&at: &usize| code[at + 1..].trim_start_matches([' ', '\t']).starts_with('\n');
+                let open =
+                    code[start..].match_indices('{').map(|(at, _)| start + at).find(ends_line)?;
                 Some((start..closing(&code, open)?, String::new()))
             })
         },

@@ -106,7 +106,10 @@ impl Emitter<'_> {
             0 => Default::default(),
             _ => (format!("{} = ", list(&results)), format!(" iter_args({pairs}) -> ({types})")),
         };
-        let (dialect, width) = if let Some(bound) = self.affine_map(&each.count) {
+        // The stock GPU pipeline lowers `scf` first, which leaves an `affine.for` around it malformed.
+        let is_stranded = self.launches && self.side == Side::Host;
+        let bound = self.affine_map(&each.count).filter(|_| !is_stranded);
+        let (dialect, width) = if let Some(bound) = bound {
             let bound = each.count.as_constant().map_or(bound, |count| count.to_string());
             self.line(&format!("{head}affine.for {counter} = 0 to {bound}{carries} {{"));
             self.affine.insert(each.var, false);

@@ -51,16 +51,18 @@ func.func @shared_accumulator(%x: memref<300x7xi32>) -> memref<300xi32> {
   %zero = arith.constant 0 : i32
   %sums = memref.alloc() : memref<300xi32>
   %sum = memref.alloca() : memref<i32>
-  affine.for %row = 0 to 300 {
-    affine.store %zero, %sum[] : memref<i32>
-    affine.for %column = 0 to 7 {
-      %v = affine.load %x[%row, %column] : memref<300x7xi32>
-      %old = affine.load %sum[] : memref<i32>
-      %new = arith.addi %old, %v : i32
-      affine.store %new, %sum[] : memref<i32>
+  affine.for %group = 0 to 30 {
+    affine.for %row = 0 to 10 {
+      affine.store %zero, %sum[] : memref<i32>
+      affine.for %column = 0 to 7 {
+        %v = affine.load %x[%group * 10 + %row, %column] : memref<300x7xi32>
+        %old = affine.load %sum[] : memref<i32>
+        %new = arith.addi %old, %v : i32
+        affine.store %new, %sum[] : memref<i32>
+      }
+      %total = affine.load %sum[] : memref<i32>
+      affine.store %total, %sums[%row * 30 + %group] : memref<300xi32>
     }
-    %total = affine.load %sum[] : memref<i32>
-    affine.store %total, %sums[%row] : memref<300xi32>
   }
   return %sums : memref<300xi32>
 }
