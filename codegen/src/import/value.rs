@@ -1,7 +1,7 @@
 //! What an SSA value stands for, and the conversions between its forms.
 
-use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
+use nestrel_dsl::{ErrorKind, Result};
 
 use super::importer::Importer;
 use super::refusal;
@@ -222,6 +222,11 @@ impl Importer<'_> {
                 let bias = if signed { 1 << (bits - 1) } else { 0 };
                 let index = (index + bias).floor_mod(&(1 << bits).into()) - bias;
                 return Ok((index, Interval { min: -bias, max: (1 << bits) - 1 - bias }));
+            }
+            Val::Int(Int { index, range: Some(range), bits: 127.. }) => {
+                let message = "an unsigned value past 127 bits is not supported";
+                self.require(index.clone(), ErrorKind::Arithmetic, message, Vec::new());
+                return Ok((index.clone(), Interval { min: 0, max: range.max.max(0) }));
             }
             _ => {}
         }

@@ -2,7 +2,7 @@
 
 use nestrel::Kernel;
 
-use super::{expected, on_gpu};
+use super::{entry, expected, on_gpu};
 
 pub const GLOBALS: &str = include_str!("cases/host_globals.mlir");
 pub const TEMPORARY: &str = include_str!("cases/host_temporary.mlir");
@@ -44,7 +44,7 @@ host_tests! {
     }
 
     fn guarded_tiles_are_joined() {
-        let explanation = on_gpu(&Kernel::from_mlir(OVERSIZED)?, &[])?.to_string();
+        let explanation = on_gpu(&entry(OVERSIZED, "threshold")?, &[])?.to_string();
         assert!(explanation.contains("`%arg3`, `%arg4`, `%arg5`: "), "{explanation}");
     }
 }

@@ -100,7 +100,9 @@ host_tests! {
     }
 
     fn the_gpu_stage_goes_through_the_stock_pipeline() if has_tools {
-        let files = cases::ALL.into_iter().chain([lenet::SOURCE]).chain(PROGRAMS.iter().map(|row| row.1));
+        // The stock pipeline cannot lower `arith.remf` in a kernel.
+        let programs = PROGRAMS.iter().filter(|row| !row.1.contains("arith.remf"));
+        let files = cases::ALL.into_iter().chain([lenet::SOURCE]).chain(programs.map(|row| row.1));
         let kernels = ["row_sums", "product", "exchanges"].map(|name| entry(launches::SOURCE, name));
         for kernel in files.map(Kernel::from_mlir).chain(kernels) {
             let module = kernel?.emit(&Target::sm_90(), &[], Stage::Gpu)?;

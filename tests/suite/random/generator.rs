@@ -314,7 +314,10 @@ impl Generator<'_> {
             let inside = |size: Value<usize>| b.range(reach, size.saturating_sub(reach));
             inside(self.sizes[0]).for_each("i", |i| {
                 inside(self.sizes[1]).for_each("j", |j| {
-                    to.set([i, j], from.get([i - reach, j]) + from.get([i, j + reach]) * self.small());
+                    to.set(
+                        [i, j],
+                        from.get([i - reach, j]) + from.get([i, j + reach]) * self.small(),
+                    );
                 });
             });
         };

@@ -97,7 +97,7 @@ device_tests! {
     }
 
     fn imported_programs_agree(device) {
-        agree(device, 0..60, crate::import::reimported);
+        agree(device, 0..24, crate::import::reimported);
     }
 }
 

@@ -152,6 +152,8 @@ impl Emitter<'_> {
         let guarded = name == "div" && self.facts.range(b).min < 1;
         let (a, b, width, signed) =
             self.pair(a, &if guarded { b.maximum(&Index::ONE) } else { b.clone() });
+        // The affine stage is read and imported, not lowered, so it can say what it means.
+        let name = if name == "div" && signed && !self.flat { "floordiv" } else { name };
         let mut result =
             op!(self, "arith.{name}{} {a}, {b} : {width}", if signed { "si" } else { "ui" });
         if name == "div" && signed {
