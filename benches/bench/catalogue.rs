@@ -67,6 +67,7 @@ const OTHERS: &[(&str, f64, Prepare)] = &[
     ("gemm_gelu", BF16_TOLERANCE, gemm_gelu),
     ("conv3x3", BF16_TOLERANCE, conv3x3),
     ("lenet_10000", 1e-4, lenet::<10_000>),
+    ("lenet_mlir_10000", 1e-4, lenet_mlir),
     ("lenet_1", 1e-4, lenet::<1>),
 ];
 

@@ -99,6 +99,20 @@ impl Output for Prefix {
     }
 }
 
+/// The array of `f32` that a kernel returned, which is on the host.
+pub struct Returned(pub Device, pub nestrel::Results);
+
+impl Output for Returned {
+    fn bytes(&self) -> Result<usize> {
+        Ok(self.1.array::<f32>(0)?.len() * size_of::<f32>())
+    }
+
+    fn sample(&self) -> Result<Sample> {
+        let values: Vec<f32> = self.1.array(0)?.into_iter().collect();
+        Sample::of(&self.0.upload(&values)?, values.len())
+    }
+}
+
 impl Sample {
     fn of<T: Number>(output: &DeviceBuffer<T, 1>, length: usize) -> Result<Self> {
         const SPREAD: usize = 16_384;

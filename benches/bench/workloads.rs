@@ -2,10 +2,10 @@
 //! which they are made here.
 
 use anyhow::Result;
-use nestrel::bf16;
+use nestrel::{Arg, DeviceBuffer, Kernel, bf16};
 
 use crate::catalogue::Variant;
-use crate::data::{Prefix, Real};
+use crate::data::{Prefix, Real, Returned};
 use crate::kernels::{self, products, swapped};
 use crate::network::{DeviceWeights, forward};
 use crate::trial::{Prepared, Trial};
@@ -176,22 +176,32 @@ pub fn conv3x3(mut trial: Trial) -> Result<Prepared> {
     trial.prepare(y, move |device, y| products::conv3x3(device, &x, &weight, y))
 }
 
-pub fn lenet<const IMAGES: usize>(mut trial: Trial) -> Result<Prepared> {
+/// The images and the weights, which the peers get too.
+fn lenet_inputs(trial: &mut Trial, images: usize) -> Result<(DeviceBuffer<f32, 4>, Weights)> {
     const OPERATIONS_PER_IMAGE: usize = 833_040;
 
-    let n = trial.extent(IMAGES);
-    let images = trial.random([n, 1, 28, 28])?;
-    let weights = Weights::trained();
-    for layer in [&weights.conv1, &weights.conv2] {
-        trial.share(&layer.shape, &layer.weight);
-        trial.share(&layer.shape[..1], &layer.bias);
-    }
-    for layer in [&weights.fc1, &weights.fc2, &weights.fc3] {
-        trial.share(&layer.shape, &layer.weight);
-        trial.share(&layer.shape[..1], &layer.bias);
-    }
-    let weights = DeviceWeights::upload(trial.device, &weights)?;
-    let logits = trial.zeros([n, 10])?;
+    let n = trial.extent(images);
+    let (images, weights) = (trial.random([n, 1, 28, 28])?, Weights::trained());
+    weights.tensors().into_iter().for_each(|(shape, values)| trial.share(shape, values));
     trial.operations = Some(OPERATIONS_PER_IMAGE * n);
+    Ok((images, weights))
+}
+
+pub fn lenet<const IMAGES: usize>(mut trial: Trial) -> Result<Prepared> {
+    let (images, weights) = lenet_inputs(&mut trial, IMAGES)?;
+    let weights = DeviceWeights::upload(trial.device, &weights)?;
+    let logits = trial.zeros([images.shape()[0], 10])?;
     trial.prepare(logits, move |device, y| forward(device, &weights, &images, y))
+}
+
+/// The same network in linalg on tensors. Its time includes the download of the logits.
+pub fn lenet_mlir(mut trial: Trial) -> Result<Prepared> {
+    let kernel = Kernel::from_mlir(include_str!("../../examples/lenet/lenet.mlir"))?;
+    let (images, weights) = lenet_inputs(&mut trial, 10_000)?;
+    let weights = DeviceWeights::upload(trial.device, &weights)?;
+    let logits = Returned(trial.device.clone(), Default::default());
+    trial.prepare(logits, move |device, logits| {
+        let mut args: Vec<_> = [Arg::array(&images)].into_iter().chain(weights.args()).collect();
+        kernel.call(device, &mut args).map(|results| logits.1 = results)
+    })
 }

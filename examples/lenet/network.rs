@@ -1,7 +1,7 @@
 //! LeNet-5 as Nestrel kernels: four layers in textbook loops, and a kernel that composes them.
 
 use nestrel::prelude::*;
-use nestrel::{DeviceBuffer, Error};
+use nestrel::{Arg, DeviceBuffer, Error};
 
 use super::weights::{Layer, Weights};
 
@@ -156,6 +156,16 @@ impl DeviceWeights {
             fc2: DeviceLayer::upload(device, &weights.fc2)?,
             fc3: DeviceLayer::upload(device, &weights.fc3)?,
         })
+    }
+
+    /// Each weight and bias, in the order of the layers.
+    #[allow(dead_code, reason = "only callers of lenet.mlir need it")]
+    pub fn args(&self) -> impl Iterator<Item = Arg<'_>> {
+        fn both<const RANK: usize>(layer: &DeviceLayer<RANK>) -> [Arg<'_>; 2] {
+            [Arg::array(&layer.weight), Arg::array(&layer.bias)]
+        }
+        let Self { conv1, conv2, fc1, fc2, fc3 } = self;
+        [both(conv1), both(conv2), both(fc1), both(fc2), both(fc3)].into_iter().flatten()
     }
 }
 

@@ -68,7 +68,7 @@ WORKLOADS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(["sgemm", "gemm_bf16", "gemm_bf16_8k"], lambda a, b: a @ b),
     "gemm_gelu": lambda a, b, bias: jax.nn.gelu(a @ b + bias),
     "conv3x3": conv3x3,
-    **dict.fromkeys(["lenet_10000", "lenet_1"], lenet),
+    **dict.fromkeys(["lenet_10000", "lenet_mlir_10000", "lenet_1"], lenet),
 }
 
 # The output of these replaces their last input, whose memory they may reuse.

@@ -77,7 +77,7 @@ WORKLOADS: dict[str, Function] = {
     **dict.fromkeys(["sgemm", "gemm_bf16", "gemm_bf16_8k"], lambda a, b: a @ b),
     "gemm_gelu": lambda a, b, bias: gelu(torch.addmm(bias, a, b)),
     "conv3x3": conv3x3,
-    **dict.fromkeys(["lenet_10000", "lenet_1"], lenet),
+    **dict.fromkeys(["lenet_10000", "lenet_mlir_10000", "lenet_1"], lenet),
 }
 
 # What eager PyTorch has a fused kernel for.
