@@ -10,4 +10,6 @@ pub mod folds;
 pub mod interval;
 mod prover;
 mod solver;
+#[cfg(test)]
+mod tests;
 pub mod work;

@@ -9,6 +9,7 @@ use nestrel_dsl::ir::{Atom, Index, Term, Var};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::facts::Facts;
+use super::interval::Interval;
 use super::solver::{self, Row};
 
 /// The work budget of one question.
@@ -44,11 +45,11 @@ fn relevant<'a>(facts: &Facts, question: impl Iterator<Item = &'a Index>) -> Vec
 }
 
 fn refute_cases(facts: &Facts, zeros: Vec<Index>, known: Vec<Index>, splits: usize) -> bool {
-    if Linear::new(facts, &zeros, &known).infeasible(&zeros) {
+    if Linear::new(facts, &zeros, &known).infeasible() {
         return true;
     }
-    let mut atoms = zeros.iter().chain(&known).flat_map(Index::atoms);
-    let choice = atoms.find(|atom| matches!(atom, Atom::Min(_) | Atom::Max(_)));
+    let exact = zeros.iter().flat_map(Index::atoms).filter(|atom| is_choice(atom));
+    let choice = exact.chain(known.iter().flat_map(loose_choices)).next();
     let Some(choice) = choice.filter(|_| splits > 0) else { return false };
     let (a, b) = (&choice.operands()[0], &choice.operands()[1]);
     [(a, b), (b, a)].into_iter().all(|(chosen, other)| {
@@ -60,122 +61,128 @@ fn refute_cases(facts: &Facts, zeros: Vec<Index>, known: Vec<Index>, splits: usi
     })
 }
 
+fn is_choice(atom: &Atom) -> bool {
+    matches!(atom, Atom::Min(_) | Atom::Max(_))
+}
+
+/// The minima and maxima that stand on the side of `fact` on which their operands do not bound them.
+fn loose_choices(fact: &Index) -> impl Iterator<Item = &Atom> {
+    let is_loose = |term: &&Term| match *term.atoms {
+        [Atom::Min(_)] => term.coefficient < 0,
+        [Atom::Max(_)] => term.coefficient > 0,
+        _ => true,
+    };
+    let terms = fact.terms().iter().filter(is_loose);
+    terms.flat_map(|term| term.atoms.iter()).filter(|atom| is_choice(atom))
+}
+
 struct Linear<'a> {
     facts: &'a Facts,
     unknowns: Vec<Arc<[Atom]>>,
     columns: FxHashMap<Arc<[Atom]>, usize>,
-    non_negatives: Vec<Index>,
+    zeros: Vec<Row>,
+    non_negatives: Vec<Row>,
 }
 
 impl<'a> Linear<'a> {
     fn new(facts: &'a Facts, zeros: &[Index], known: &[Index]) -> Self {
         let (unknowns, columns, non_negatives) = Default::default();
-        let mut linear = Self { facts, unknowns, columns, non_negatives };
-        zeros.iter().for_each(|zero| linear.admit(zero));
-        known.iter().for_each(|fact| linear.add(fact.clone()));
+        let mut linear = Self { facts, unknowns, columns, zeros: Vec::new(), non_negatives };
+        linear.zeros = zeros.iter().map(|zero| linear.admit(zero)).collect();
+        known.iter().for_each(|fact| linear.add(fact));
+        let known: Vec<_> = known.iter().map(|fact| (fact, age(fact))).collect();
         let mut defined = FxHashSet::default();
         let mut next = 0;
         while let Some(atoms) = linear.unknowns.get(next).cloned() {
             for atom in atoms.iter().filter(|&atom| defined.insert(atom.clone())) {
                 linear.define(atom);
             }
-            linear.bound(&product(&atoms), &Index::ONE);
+            linear.bound(next);
             if atoms.len() > 1 {
-                linear.multiply_through(&atoms, known);
+                linear.multiply_through(&atoms, &known);
             }
             next += 1;
         }
         linear
     }
 
-    fn admit(&mut self, index: &Index) {
-        for term in index.terms() {
-            if !self.columns.contains_key(&term.atoms) {
+    /// `index` as a row, with an unknown for each product that is new.
+    fn admit(&mut self, index: &Index) -> Row {
+        let mut column = |term: &Term| {
+            *self.columns.entry(term.atoms.clone()).or_insert_with(|| {
                 self.unknowns.push(term.atoms.clone());
-                self.columns.insert(term.atoms.clone(), self.unknowns.len());
-            }
-        }
-    }
-
-    fn add(&mut self, fact: Index) {
-        let familiar = fact.terms().iter().all(|term| self.columns.contains_key(&term.atoms));
-        if familiar || self.unknowns.len() < MAX_UNKNOWNS {
-            self.admit(&fact);
-            self.non_negatives.push(fact);
-        }
-    }
-
-    /// Adds `fact * factor`, unless its coefficients could have wrapped.
-    fn add_product(&mut self, fact: &Index, factor: &Index) {
-        let small = |index: &Index, bits: u32| {
-            let values = index.terms().iter().map(|term| term.coefficient);
-            values.chain([index.constant_part()]).all(|value| value.unsigned_abs() >> bits == 0)
+                self.unknowns.len() - 1
+            })
         };
-        if small(factor, 1) || (small(fact, 60) && small(factor, 60)) {
-            self.add(fact * factor);
+        let terms = index.terms().iter().map(|term| (column(term), term.coefficient));
+        Row::new(terms, index.constant_part())
+    }
+
+    fn add(&mut self, fact: &Index) {
+        let familiar = |term: &Term| self.columns.contains_key(&term.atoms);
+        if self.unknowns.len() < MAX_UNKNOWNS || fact.terms().iter().all(familiar) {
+            let row = self.admit(fact);
+            self.non_negatives.push(row);
         }
     }
 
-    /// Adds the range of `index`, multiplied by a `factor` that is not negative.
-    fn bound(&mut self, index: &Index, factor: &Index) {
-        let range = self.facts.range(index);
-        if range.min > i128::MIN {
-            self.add_product(&(index - range.min), factor);
-        }
-        if range.max < i128::MAX {
-            self.add_product(&(-index + range.max), factor);
-        }
+    /// Adds the range of an unknown.
+    fn bound(&mut self, unknown: usize) {
+        let term = Term { atoms: self.unknowns[unknown].clone(), coefficient: 1 };
+        let Interval { min, max } = Interval::of_term(&term, &|var| self.facts.range_of(var));
+        self.non_negatives.extend((min > i128::MIN).then(|| Row::new([(unknown, 1)], -min)));
+        self.non_negatives.extend((max < i128::MAX).then(|| Row::new([(unknown, -1)], max)));
     }
 
     fn define(&mut self, atom: &Atom) {
-        let value = Index::from(atom.clone());
+        let value = || Index::from(atom.clone());
         match atom {
             Atom::Div(pair) if self.facts.range(&pair[1]).min >= 1 => {
-                let remainder = &pair[0] - value * &pair[1];
-                self.add(&pair[1] - 1 - &remainder);
-                self.add(remainder);
+                let remainder = &pair[0] - value() * &pair[1];
+                self.add(&(&pair[1] - 1 - &remainder));
+                self.add(&remainder);
             }
-            Atom::Min(pair) => pair.iter().for_each(|operand| self.add(operand - &value)),
-            Atom::Max(pair) => pair.iter().for_each(|operand| self.add(&value - operand)),
+            Atom::Min(pair) => pair.iter().for_each(|operand| self.add(&(operand - value()))),
+            Atom::Max(pair) => pair.iter().for_each(|operand| self.add(&(value() - operand))),
             Atom::Var(_) | Atom::Div(_) => {}
         }
     }
 
     /// For a product such as `i * W`, multiplies what is known of `i`, its newest atom, by `W`.
-    fn multiply_through(&mut self, atoms: &[Atom], known: &[Index]) {
-        let age = |atom: &Atom| {
-            let mut newest = 0;
-            Index::from(atom.clone()).for_each_var(&mut |var| newest = var.id.max(newest));
-            newest
-        };
+    /// Each of `known` comes with its [`age`].
+    fn multiply_through(&mut self, atoms: &[Atom], known: &[(&Index, u32)]) {
+        let ages = atoms.iter().map(|atom| age(&atom.clone().into())).enumerate();
+        let Some((position, youth)) = ages.max_by_key(|&(_, age)| age) else { return };
         let mut others = atoms.to_vec();
-        let Some(position) = (0..atoms.len()).max_by_key(|&at| age(&atoms[at])) else { return };
         let newest = [others.remove(position)];
-        let factor = product(&others);
+        let (value, factor) = (product(&newest), product(&others));
         if self.facts.range(&factor).min < 0 {
             return;
         }
-        self.bound(&product(&newest), &factor);
-        for fact in known {
-            let is_newest = fact.atoms().all(|atom| age(atom) <= age(&newest[0]));
-            if is_newest && fact.terms().iter().any(|term| *term.atoms == newest) {
-                self.add_product(fact, &factor);
+        let Interval { min, max } = self.facts.range(&value);
+        if min > i128::MIN {
+            self.add(&((&value - min) * &factor));
+        }
+        if max < i128::MAX {
+            self.add(&((-value + max) * &factor));
+        }
+        for &(fact, age) in known {
+            if age <= youth && fact.terms().iter().any(|term| *term.atoms == newest) {
+                self.add(&(fact * &factor));
             }
         }
     }
 
-    fn infeasible(&self, zeros: &[Index]) -> bool {
-        let row = |index: &Index| -> Row {
-            let mut row = vec![0; self.unknowns.len() + 1];
-            row[0] = index.constant_part();
-            index.terms().iter().for_each(|term| row[self.columns[&term.atoms]] = term.coefficient);
-            row
-        };
-        solver::infeasible(
-            zeros.iter().map(row).collect(),
-            self.non_negatives.iter().map(row).collect(),
-        )
+    fn infeasible(self) -> bool {
+        solver::infeasible(self.unknowns.len(), self.zeros, self.non_negatives)
     }
+}
+
+/// The id of the newest variable in `index`.
+fn age(index: &Index) -> u32 {
+    let mut newest = 0;
+    index.for_each_var(&mut |var| newest = var.id.max(newest));
+    newest
 }
 
 fn product(atoms: &[Atom]) -> Index {

@@ -396,6 +396,9 @@ fn sorted(a: &Index, b: &Index) -> Arc<[Index; 2]> {
 /// The greatest common divisor, which is never negative.
 pub fn gcd(a: i128, b: i128) -> i128 {
     let (mut a, mut b) = (a.unsigned_abs(), b.unsigned_abs());
+    if a == 1 || b == 1 {
+        return 1;
+    }
     while b != 0 {
         (a, b) = (b, a % b);
     }
