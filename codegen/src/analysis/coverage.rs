@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use nestrel_dsl::ir::*;
 
 use super::effects::Effects;
+use super::interval::Interval;
 
 /// How a nest of loops sweeps an array: its counters as the digits of the element's offset, least
 /// significant first. Each element is stored exactly once.
@@ -29,16 +30,30 @@ impl Sweep {
             let steps_by_stride =
                 |each: &&Loop| offset.linear_in(each.var).is_some_and(|(slope, _)| slope == stride);
             let each = left.remove(left.iter().position(steps_by_stride)?);
-            // Two negative counts would have a positive product, and sweep nothing.
-            let grows = each.count.terms().iter().all(|term| term.coefficient > 0);
-            if !grows || loops.iter().any(|other| each.count.mentions(other.var)) {
+            if loops.iter().any(|other| each.count.mentions(other.var)) {
                 return None;
             }
             offset = offset.with(each.var, &Index::ZERO);
             digits.push(Digit { var: each.var, count: each.count.clone(), stride: stride.clone() });
             stride = stride * &each.count;
         }
-        (offset == Index::ZERO && stride == array.element_count()).then_some(Self { digits })
+        // Two negative counts would have a positive product, and sweep nothing.
+        let may_be_negative = |digit: &&Digit| {
+            !array.shape.contains(&digit.count)
+                && Interval::of(&digit.count, &|var| Interval::of_type(var.ty)).min < 0
+        };
+        let whole = offset == Index::ZERO && stride == array.element_count();
+        (whole && digits.iter().filter(may_be_negative).count() < 2).then_some(Self { digits })
+    }
+
+    /// Whether each iteration of `loops` stores the same elements in both sweeps.
+    fn agrees_with(&self, other: &Self, loops: &[&Loop]) -> bool {
+        loops.iter().all(|each| {
+            let [a, b] = [self, other].map(|sweep| {
+                sweep.digits.iter().find(|digit| digit.var == each.var).map(|digit| &digit.stride)
+            });
+            a == b
+        })
     }
 }
 
@@ -48,11 +63,11 @@ pub fn overwritten(stmt: &Stmt, program: &Program) -> Vec<ArrayId> {
         stmt: &'a Stmt,
         loops: &mut Vec<&'a Loop>,
         program: &Program,
-        found: &mut Vec<ArrayId>,
+        found: &mut Vec<(ArrayId, Sweep)>,
     ) {
         match &stmt.kind {
-            StmtKind::Store { to, .. } if Sweep::of(loops, to, program).is_some() => {
-                found.push(to.array)
+            StmtKind::Store { to, .. } => {
+                found.extend(Sweep::of(loops, to, program).map(|sweep| (to.array, sweep)))
             }
             StmtKind::For(each) if loops.len() < 2 * MAX_RANK => {
                 loops.push(each);
@@ -65,14 +80,18 @@ pub fn overwritten(stmt: &Stmt, program: &Program) -> Vec<ArrayId> {
                     branch.iter().for_each(|inner| search(inner, loops, program, &mut found));
                     found
                 });
-                found.extend(first.into_iter().filter(|array| second.contains(array)));
+                found.extend(first.into_iter().filter(|(array, sweep)| {
+                    second
+                        .iter()
+                        .any(|other| other.0 == *array && sweep.agrees_with(&other.1, loops))
+                }));
             }
             _ => {}
         }
     }
     let mut found = Vec::new();
     search(stmt, &mut Vec::new(), program, &mut found);
-    found
+    found.into_iter().map(|(array, _)| array).collect()
 }
 
 /// The arrays from outside that `block` overwrites before it reads them, so that what they held

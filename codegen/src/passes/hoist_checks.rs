@@ -1,5 +1,5 @@
 //! Moves each check out of as many loops as leaves it exact, and those that depend only on the
-//! arguments to the very start, where they run before anything is launched.
+//! arguments to the very start, where they run before anything is launched. None passes a print.
 //!
 //! ```text
 //! for i in 0..N {                   check N < 1 || N + 4 < M
@@ -12,7 +12,7 @@ use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::analysis::effects::for_each_use;
+use crate::analysis::effects::{Effects, for_each_use};
 use crate::analysis::facts::{Facts, for_each_nested};
 use crate::pipeline::Context;
 use crate::rewrite::{Writer, with_body};
@@ -84,7 +84,9 @@ impl Hoister<'_> {
     }
 
     fn compound(&mut self, stmt: &mut Stmt, facts: &mut Facts) -> Block {
+        let waits = Effects::of_stmt(stmt, self.program).waits;
         let kinds = [true, false].map(|truth| match &stmt.kind {
+            _ if waits => FrameKind::Opaque,
             StmtKind::For(each) => FrameKind::Loop(each.var, each.count.clone()),
             StmtKind::If { condition, .. } => match facts.consequences(*condition, truth) {
                 (premises, true) => FrameKind::Branch(premises),
@@ -188,8 +190,10 @@ impl Requirement {
 
 fn move_to_front(body: &mut Block, program: &Program) {
     let mut known: FxHashSet<Var> = program.signature.vars().collect();
+    let mut waited = false;
     let (front, back): (Block, Block) = std::mem::take(body).into_iter().partition(|stmt| {
-        let mut early = matches!(stmt.kind, StmtKind::Let { .. } | StmtKind::Check(_));
+        waited = waited || Effects::of_stmt(stmt, program).waits;
+        let mut early = !waited && matches!(stmt.kind, StmtKind::Let { .. } | StmtKind::Check(_));
         for_each_use(stmt, program, &mut |var| early &= known.contains(&var));
         if let (StmtKind::Let { var, .. }, true) = (&stmt.kind, early) {
             known.insert(*var);

@@ -31,8 +31,12 @@ fn push_inwards(stmt: &mut Stmt, program: &Program, facts: &mut Facts) {
     let unpinned = outer.hints.mapping.is_none()
         && outer.hints.tile.is_empty()
         && inner.hints == Hints::default();
+    // Under a loop that does not run, nothing holds a count to the size of any array.
+    let may_spin = inner.count.any_var(&|var| facts.range_of(var).max > MAX_COUNT)
+        && !facts.proves(&(&outer.count - 1));
     if inner.mapping != Mapping::Parallel
         || !unpinned
+        || may_spin
         || inner.count.mentions(outer.var)
         || conflict(stmt, inner.var, program, facts).is_some()
     {

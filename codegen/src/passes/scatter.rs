@@ -189,7 +189,15 @@ fn operand_of(rvalue: &Rvalue, old: Var, out: &mut Writer<'_>) -> Option<(Op, Va
             let (op, operand) = match index.as_atom() {
                 Some(atom @ (Atom::Min(pair) | Atom::Max(pair))) => {
                     let op = if matches!(atom, Atom::Min(_)) { Op::Min } else { Op::Max };
-                    (op, &pair[0] + &pair[1] - Index::from(old))
+                    let ((min, max), other) =
+                        (old.ty.range(), &pair[0] + &pair[1] - Index::from(old));
+                    // Only the result is known to fit the element.
+                    let fitted = if op == Op::Min {
+                        other.minimum(&max.into())
+                    } else {
+                        other.maximum(&min.into())
+                    };
+                    (op, fitted)
                 }
                 _ => (Op::Add, index - Index::from(old)),
             };

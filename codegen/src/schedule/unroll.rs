@@ -20,7 +20,8 @@ pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
             StmtKind::For(each) if each.hints.unroll => {
                 let mut out = Writer::new(program, out, stmt.at);
                 let count = each.count.as_constant();
-                if count.unwrap_or(PARTIAL).saturating_mul(size(&each.body) as i128) > MAX_UNROLLED
+                if count.unwrap_or(PARTIAL).saturating_mul(size(&each.body).max(1) as i128)
+                    > MAX_UNROLLED
                 {
                     let name = &each.name;
                     let why = format!(

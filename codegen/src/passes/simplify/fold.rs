@@ -41,7 +41,7 @@ impl Simplifier<'_> {
             (Op::Cast, &[a]) if ty.is_half() => *self
                 .made_by(Op::Cast, a)?
                 .first()
-                .filter(|inner| inner.ty() == ty && a.ty().is_float())?,
+                .filter(|inner| inner.ty() == ty && matches!(a.ty(), Type::F32 | Type::F64))?,
             (Op::Not, &[a]) => self.made_by(Op::Not, a)?[0],
             (Op::And, &[Value::TRUE, a]) | (Op::Or | Op::Xor, &[Value::FALSE, a]) => a,
             (Op::And, &[a @ Value::FALSE, _]) | (Op::Or, &[a @ Value::TRUE, _]) => a,

@@ -48,6 +48,8 @@ pub fn block(block: &mut Block, program: &mut Program, facts: &mut Facts) {
         versions: Scoped::default(),
         last_version: 0,
         masks: FxHashMap::default(),
+        owners: FxHashMap::default(),
+        worker: None,
     };
     simplifier.statements(std::mem::take(block), block);
     facts.leave(mark);
@@ -65,6 +67,10 @@ struct Simplifier<'a> {
     last_version: u32,
     /// The mask of each masked load.
     masks: FxHashMap<Var, Value>,
+    /// The `worker` at which each array of the block is declared.
+    owners: FxHashMap<ArrayId, Option<Var>>,
+    /// The counter of the innermost loop around this point whose iterations may run at once.
+    worker: Option<Var>,
     counters: FxHashSet<ArrayId>,
 }
 
@@ -98,6 +104,7 @@ impl Simplifier<'_> {
             PartMut::Allocates(array) => {
                 let shape = self.program[*array].shape.iter().map(|n| self.index(n)).collect();
                 self.program[*array].shape = shape;
+                self.owners.insert(*array, self.worker);
             }
             _ => {}
         });
@@ -202,6 +209,12 @@ impl Simplifier<'_> {
         if !matches!(stmt.kind, StmtKind::If { .. }) {
             self.forget(written.iter().copied());
         }
+        let worker = self.worker;
+        if let StmtKind::For(each) = &stmt.kind
+            && each.mapping != Mapping::Serial
+        {
+            self.worker = Some(each.var);
+        }
         for branch in 0..stmt.blocks().count() {
             let marks = [self.computed.mark(), self.remembered.mark(), self.versions.mark()];
             let mark = self.facts.enter(&stmt, branch);
@@ -213,6 +226,7 @@ impl Simplifier<'_> {
             self.remembered.restore(marks[1]);
             self.versions.restore(marks[2]);
         }
+        self.worker = worker;
         if let Some(stmt) = self.speculate(stmt, out) {
             self.forget(written);
             self.facts.pass(&stmt);

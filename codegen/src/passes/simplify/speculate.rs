@@ -15,8 +15,9 @@ impl Simplifier<'_> {
     pub(super) fn speculate(&mut self, stmt: Stmt, out: &mut Block) -> Option<Stmt> {
         let harmless = |stmt: &Stmt| match &stmt.kind {
             StmtKind::Let { .. } | StmtKind::Load { .. } => true,
+            // Every iteration would store a scalar from outside a parallel loop, where one did.
             StmtKind::Alloc(array) | StmtKind::Store { to: Access { array, .. }, .. } => {
-                is_register(&self.program[*array])
+                is_register(&self.program[*array]) && self.owners.get(array) == Some(&self.worker)
             }
             _ => false,
         };
