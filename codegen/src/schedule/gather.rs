@@ -19,6 +19,9 @@ use crate::rewrite::{Renaming, Writer, for_loop, with_body};
 
 /// The most statements that a kernel repeats to compute a value for itself.
 const MAX_RECOMPUTED: usize = 16;
+/// The arrays and values from outside past which a kernel takes no more statements, since each is
+/// one of its parameters.
+const MAX_INPUTS: usize = 200;
 
 pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
     let written = Effects::of(&program.body, program).writes;
@@ -111,11 +114,16 @@ impl Gatherer<'_> {
     fn block(&mut self, block: &mut Block) {
         let (mut group, mut held) = (Block::new(), Effects::default());
         for mut stmt in std::mem::take(block) {
-            let effects = Effects::of_stmt(&stmt, self.program);
+            let mut effects = Effects::of_stmt(&stmt, self.program);
             let stands_alone = is_kernel(&stmt.kind) || self.is_host_control(&stmt, &effects);
             if !stands_alone && self.is_on_device(&stmt, &effects) {
                 group.push(stmt);
+                effects.uses.retain(|var| !held.defines.contains(var));
                 held.merge(effects);
+                if held.reads.len() + held.writes.len() + held.uses.len() > MAX_INPUTS {
+                    self.close(std::mem::take(&mut group), block);
+                    held = Effects::default();
+                }
                 continue;
             }
             // What cannot fail may run ahead of the group's checks.

@@ -214,9 +214,12 @@ host_tests! {
         let kernel = |arrays: usize| {
             Kernel::build("many", |b| {
                 let shape = ["A", "B", "C", "D"].map(|name| b.size(name));
-                let (first, sum) = ([b.constant(0); 4], b.array_mut::<f32, 4>("sum", shape));
+                let (first, sum) = (b.constant(0), b.array_mut::<f32, 4>("sum", shape));
                 let inputs: Vec<_> = (0..arrays).map(|at| b.array::<f32, 4>(&format!("x{at}"), shape)).collect();
-                sum.set(first, inputs.iter().fold(b.constant(0.0), |sum, x| sum + x.get(first)));
+                b.range(0, shape[3]).for_each("i", |i| {
+                    let at = [first, first, first, i];
+                    sum.set(at, inputs.iter().fold(b.constant(0.0), |sum, x| sum + x.get(at)));
+                });
             })
         };
         assert_eq!(on_gpu(&kernel(150)?, &[])?.launches().len(), 1);
