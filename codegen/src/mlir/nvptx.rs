@@ -93,9 +93,9 @@ pub fn cubin(ptx: &str, gpu: &Gpu) -> Result<Vec<u8>> {
             .current_dir(&folder)
             .output()?;
         if !output.status.success() {
-            return Err(std::io::Error::other(
-                String::from_utf8_lossy(&output.stderr).trim().to_owned(),
-            ));
+            let said = String::from_utf8_lossy(&output.stderr).trim().to_owned();
+            let why = if said.is_empty() { output.status.to_string() } else { said };
+            return Err(std::io::Error::other(why));
         }
         std::fs::read(folder.path().join("kernel.cubin"))
     };

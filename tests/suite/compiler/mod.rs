@@ -1,9 +1,14 @@
 //! The compiler from end to end: results on every device, and which decisions were taken.
 
 mod basics;
+mod legality;
 pub mod lenet;
+mod long;
 mod mapping;
+mod numerical;
 mod patterns;
+mod stages;
+mod toolkit;
 
 use nestrel::{Device, Explanation, Kernel};
 

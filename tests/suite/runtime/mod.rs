@@ -31,7 +31,7 @@ fn ramp(len: usize) -> Vec<f32> {
 }
 
 /// Runs one test of this suite in a process of its own.
-fn child(test: &str) -> Command {
+pub fn child(test: &str) -> Command {
     let mut command = Command::new(std::env::current_exe().expect("the suite has a path"));
     command.args(["--exact", test]).env_remove("NESTREL_DUMP");
     command
@@ -39,7 +39,7 @@ fn child(test: &str) -> Command {
 
 /// The output of a [`child`] whose one test passed.
 #[track_caller]
-fn passed(output: std::io::Result<Output>) -> String {
+pub fn passed(output: std::io::Result<Output>) -> String {
     let output = output.expect("the child starts");
     let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
     assert!(output.status.success() && text.contains(" 1 passed"), "{text}");
