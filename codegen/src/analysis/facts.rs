@@ -38,7 +38,10 @@ impl Facts {
         self.ranges.restore(ranges);
         self.truths.restore(truths);
         for relation in self.relations.drain(relations..) {
-            relation.for_each_var(&mut |var| _ = self.relations_of.get_mut(&var).map(Vec::pop));
+            relation.for_each_var(&mut |var| {
+                let positions = self.relations_of.entry(var).or_default();
+                positions.pop_if(|position| *position >= relations);
+            });
         }
     }
 
@@ -137,7 +140,10 @@ impl Facts {
         }
         if self.range(&fact).min < 0 {
             let position = self.relations.len();
-            fact.for_each_var(&mut |var| self.relations_of.entry(var).or_default().push(position));
+            fact.for_each_var(&mut |var| {
+                let positions = self.relations_of.entry(var).or_default();
+                positions.extend((positions.last() != Some(&position)).then_some(position));
+            });
             self.relations.push(fact);
         }
     }
@@ -202,10 +208,14 @@ impl Facts {
         if range.min >= 0 || range.max < 0 {
             return range.min >= 0;
         }
-        // The range of a linear form in unrelated variables is exact.
-        let exact = claim.terms().iter().all(
-            |term| matches!(&*term.atoms, [Atom::Var(var)] if self.about(*var).next().is_none()),
-        );
+        // The range is exact where unrelated variables stand once each.
+        let mut seen = Vec::new();
+        let exact = claim.atoms().all(|atom| {
+            let Atom::Var(var) = *atom else { return false };
+            let is_new = !seen.contains(&var);
+            seen.push(var);
+            is_new && self.about(var).next().is_none()
+        });
         !exact && prover::refute(self, &[], &[-claim - 1])
     }
 

@@ -13,7 +13,7 @@ use super::interval::Interval;
 use super::solver::{self, Row};
 
 /// The work budget of one question.
-const MAX_FACTS: usize = 48;
+const MAX_ATOMS_OF_FACTS: usize = 160;
 const MAX_UNKNOWNS: usize = 64;
 const MAX_CASE_SPLITS: usize = 4;
 
@@ -31,10 +31,11 @@ fn relevant<'a>(facts: &Facts, question: impl Iterator<Item = &'a Index>) -> Vec
         index.for_each_var(&mut |var| vars.extend((!vars.contains(&var)).then_some(var)));
     };
     question.for_each(|index| add(&mut vars, index));
-    let mut next = 0;
-    while let Some(&var) = vars.get(next).filter(|_| chosen.len() < MAX_FACTS) {
+    let (mut next, mut atoms) = (0, 0);
+    while let Some(&var) = vars.get(next).filter(|_| atoms < MAX_ATOMS_OF_FACTS) {
         for fact in facts.about(var) {
-            if !chosen.contains(&fact) {
+            if atoms < MAX_ATOMS_OF_FACTS && !chosen.iter().any(|&old| std::ptr::eq(old, fact)) {
+                atoms += fact.size();
                 chosen.push(fact);
                 add(&mut vars, fact);
             }

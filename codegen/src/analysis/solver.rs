@@ -4,8 +4,8 @@
 use nestrel_dsl::ir::gcd;
 use rustc_hash::FxHashMap;
 
-/// The work budget: past this many derived inequalities, the answer is "perhaps".
-const MAX_DERIVED: usize = 1500;
+/// The work budget: past this many terms in derived inequalities, the answer is "perhaps".
+const MAX_DERIVED: usize = 6000;
 
 /// Unknowns in rising order, each with a coefficient that is not zero.
 type Terms = Vec<(usize, i128)>;
@@ -148,7 +148,9 @@ impl System {
                 .chain(bounds.filter_map(|(slope, bound)| Some((vec![(unknown, slope)], bound?))))
                 .map(|(terms, constant)| (coefficient(&terms, unknown), Row { terms, constant }))
                 .partition(|&(slope, _)| slope > 0);
-            derived += lowers.len() * uppers.len();
+            let terms =
+                |rows: &[(i128, Row)]| rows.iter().map(|(_, row)| row.terms.len()).sum::<usize>();
+            derived += terms(&lowers) * uppers.len() + terms(&uppers) * lowers.len();
             if derived > MAX_DERIVED {
                 break;
             }

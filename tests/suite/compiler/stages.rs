@@ -71,7 +71,7 @@ host_tests! {
     fn stock_mlir_takes_every_kernel_of_the_suite() if has_mlir_opt {
         let (dump, no_toolkit) = (tempdir()?, tempdir()?);
         let output = Command::new(std::env::current_exe()?)
-            .args(["::sim", "--skip", "compiler::stages"])
+            .args(["::sim", "--test-threads", "2"])
             .envs([("NESTREL_DUMP", dump.path()), ("NESTREL_CUDA_TOOLKIT", no_toolkit.path())])
             .envs([("NESTREL_SEEDS", "0..19"), ("NESTREL_STATEMENTS", "20")])
             .output()?;

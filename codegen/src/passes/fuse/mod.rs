@@ -24,6 +24,8 @@ use crate::rewrite::with_body;
 
 /// The most statements that fusion may copy for one producer.
 const MAX_COPIED: usize = 2000;
+/// The largest producer, which ends a chain before each link has copied all those before it.
+const MAX_PRODUCER: usize = 200;
 /// About what it costs, in operations, to store an element and load it again.
 const ROUND_TRIP: f64 = 64.0;
 /// The most iterations of serial loops that may stand around a producer with loops of its own.
@@ -114,6 +116,7 @@ impl Producer {
         let weight = if contains(&self.body, &loads) { 4.0 } else { 1.0 };
         let repeated = reads / elements - 1.0;
         sites * size(&self.body) <= MAX_COPIED
+            && (sites == 0 || size(&self.body) <= MAX_PRODUCER)
             && (window <= MAX_WINDOW || !contains(&self.body, &is_loop))
             && repeated * cost * weight <= ROUND_TRIP
     }
