@@ -270,7 +270,14 @@ impl Facts {
             let vague = max > (min.max(0) + 1).saturating_mul(1 << 24);
             if vague { min.max(UNKNOWN_SIZE as i128) } else { (min + max + 1) / 2 }
         };
-        let value = index.eval(&likely) as f64;
+        let mut value = index.eval(&likely) as f64;
+        // The last piece of something that was cut into pieces is half of one, on average.
+        if let Some(Atom::Min(pair)) = index.as_atom() {
+            value = pair
+                .iter()
+                .filter_map(Index::as_constant)
+                .fold(value, |value, most| value.max(most as f64 / 2.0));
+        }
         // A difference of unknown values, such as the length of a sparse row, is seldom zero.
         if value < 1.0 && self.range(index).max > 0 { 8.0 } else { value.max(0.0) }
     }

@@ -23,6 +23,9 @@ const MAX_RECOMPUTED: usize = 16;
 /// one of its parameters.
 const MAX_INPUTS: usize = 200;
 
+/// A kernel of one thread takes no more statements once it has this many parameters.
+const MAX_ARGUMENTS: usize = 256;
+
 pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
     let written = Effects::of(&program.body, program).writes;
     let arrays = (0..).map(ArrayId).zip(&program.arrays);
@@ -117,6 +120,10 @@ impl Gatherer<'_> {
             let mut effects = Effects::of_stmt(&stmt, self.program);
             let stands_alone = is_kernel(&stmt.kind) || self.is_host_control(&stmt, &effects);
             if !stands_alone && self.is_on_device(&stmt, &effects) {
+                if held.reads.len() + held.writes.len() + held.uses.len() > MAX_ARGUMENTS {
+                    self.close(std::mem::take(&mut group), block);
+                    held = Effects::default();
+                }
                 group.push(stmt);
                 effects.uses.retain(|var| !held.defines.contains(var));
                 held.merge(effects);

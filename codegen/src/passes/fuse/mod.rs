@@ -28,6 +28,8 @@ const MAX_COPIED: usize = 2000;
 const MAX_PRODUCER: usize = 200;
 /// About what it costs, in operations, to store an element and load it again.
 const ROUND_TRIP: f64 = 64.0;
+/// What a load costs beyond that of an operation.
+const LOAD: f64 = 3.0;
 /// The most iterations of serial loops that may stand around a producer with loops of its own.
 const MAX_WINDOW: f64 = 16.0;
 
@@ -111,14 +113,14 @@ impl Producer {
             window = window.max(self.window(reader, facts, false));
         }
         let elements = facts.estimate(&program[self.target.array].element_count()).max(1.0);
-        let cost = work(&self.body, program, facts);
-        let loads = |kind: &StmtKind| matches!(kind, StmtKind::Load { .. });
-        let weight = if contains(&self.body, &loads) { 4.0 } else { 1.0 };
+        let loads =
+            total(&self.body, facts, &|stmt| matches!(stmt.kind, StmtKind::Load { .. }).into());
+        let cost = work(&self.body, program, facts) + LOAD * loads;
         let repeated = reads / elements - 1.0;
         sites * size(&self.body) <= MAX_COPIED
             && (sites == 0 || size(&self.body) <= MAX_PRODUCER)
             && (window <= MAX_WINDOW || !contains(&self.body, &is_loop))
-            && repeated * cost * weight <= ROUND_TRIP
+            && repeated * cost <= ROUND_TRIP
     }
 
     /// The most iterations of serial loops around any read.

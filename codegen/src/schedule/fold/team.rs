@@ -56,7 +56,8 @@ impl Team {
             i128::from(((length / each) as u64).next_power_of_two()).clamp(WARP.into(), most)
         };
         let mut threads = sized(BYTES_IN_FLIGHT / bytes, MAX_THREADS.into());
-        if few || length <= MAX_HELD * LARGEST_BLOCK {
+        let passes = body.iter().filter(|stmt| is_loop(&stmt.kind)).count();
+        if few || passes > 1 && length <= MAX_HELD * LARGEST_BLOCK {
             threads = threads
                 .max(sized(if few { BYTES_IN_FLIGHT / bytes } else { MAX_HELD }, LARGEST_BLOCK));
         }

@@ -3,7 +3,7 @@
 use nestrel_dsl::ir::*;
 use rustc_hash::FxHashMap;
 
-use crate::analysis::effects::Effects;
+use crate::analysis::effects::{Effects, access_of};
 use crate::rewrite::{Renaming, Writer};
 
 /// Appends a copy of `block` for each of the independent `lanes`, statement by statement. Lanes
@@ -40,6 +40,17 @@ pub fn lockstep(block: &[Stmt], lanes: &mut [Renaming], program: &mut Program, o
                     out.push(StmtKind::If { condition: agreeing[0], then, otherwise });
                     first += agreeing.len();
                 }
+            }
+            StmtKind::Store { .. } => {
+                // No two lanes store to one element, so neighbours can be brought together.
+                let mut stores = Block::new();
+                lanes
+                    .iter_mut()
+                    .for_each(|lane| lane.copy(std::slice::from_ref(stmt), program, &mut stores));
+                stores.sort_by_cached_key(|stmt| {
+                    access_of(stmt).map(|(to, _)| (to.array, to.index.clone()))
+                });
+                out.append(&mut stores);
             }
             StmtKind::Let { var, .. } | StmtKind::Load { var, .. } => {
                 let mut made = FxHashMap::default();
