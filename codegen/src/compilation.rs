@@ -10,7 +10,7 @@ use crate::analysis::effects::contains;
 use crate::analysis::facts::Facts;
 use crate::mlir::session::Session;
 use crate::mlir::{emit, nvptx};
-use crate::pipeline::{Context, TO_AFFINE, TO_GPU, TO_TILED};
+use crate::pipeline::{Context, Pass, TO_AFFINE, TO_GPU, TO_TILED};
 use crate::{Explanation, Specialiser};
 
 /// A point in the compiler at which a kernel can be written out.
@@ -92,18 +92,15 @@ impl Compilation {
     /// One stage, as text for all but [`Stage::Cubin`].
     pub fn emit(&self, stage: Stage) -> Result<Vec<u8>> {
         let Executable { program, target, assumptions, .. } = &self.executable;
-        let in_order = |assumptions: &Assumptions, passes: &[_], flat| -> Result<String> {
-            let (mut program, mut context) =
-                (self.source.clone(), Context::new(target, assumptions));
-            passes.iter().try_for_each(|passes: &&[_]| context.run(passes, &mut program))?;
-            Ok(emit::whole_module(&program, &mut context.facts(&program), flat))
-        };
         let device_module = || emit::device_module(program, &mut self.facts());
         let module = match (stage, target.gpu()) {
-            (Stage::Affine, _) => {
-                in_order(&Specialiser::new(&self.source).general(), &[TO_AFFINE], false)?
-            }
-            (Stage::Tiled, _) => in_order(assumptions, &[TO_AFFINE, TO_TILED], true)?,
+            (Stage::Affine, _) => return Self::affine(&self.source, target),
+            (Stage::Tiled, _) => in_order(
+                &self.source,
+                Context::new(target, assumptions),
+                &[TO_AFFINE, TO_TILED],
+                true,
+            )?,
             (_, None) => {
                 return Err(Error::new(
                     ErrorKind::Compile,
@@ -117,8 +114,13 @@ impl Compilation {
                 return nvptx::cubin(&nvptx::ptx(&device_module(), gpu)?, gpu);
             }
         };
-        let session = Session::new();
-        Ok(session.print(&session.parse(&module)?)?.into())
+        printed(&module)
+    }
+
+    /// [`Stage::Affine`], which needs no schedule.
+    pub fn affine(source: &Program, target: &Target) -> Result<Vec<u8>> {
+        let context = Context::new(target, &Specialiser::new(source).general());
+        printed(&in_order(source, context, &[TO_AFFINE], false)?)
     }
 
     /// Writes `NAME-PROCESS-NUMBER.EXTENSION` for each stage. One that fails gets the error.
@@ -154,4 +156,22 @@ impl Compilation {
             },
         )
     }
+}
+
+/// The module for `source` after `passes`.
+fn in_order(
+    source: &Program,
+    mut context: Context,
+    passes: &[&[Pass]],
+    flat: bool,
+) -> Result<String> {
+    let mut program = source.clone();
+    passes.iter().try_for_each(|passes| context.run(passes, &mut program))?;
+    Ok(emit::whole_module(&program, &mut context.facts(&program), flat))
+}
+
+/// A module as MLIR prints it, once verified.
+fn printed(module: &str) -> Result<Vec<u8>> {
+    let session = Session::new();
+    Ok(session.print(&session.parse(module)?)?.into())
 }

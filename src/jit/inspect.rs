@@ -22,7 +22,10 @@ impl Kernel {
     /// in [`Kernel::explain`].
     pub fn emit(&self, target: &Target, sizes: &[(&str, usize)], stage: Stage) -> Result<Vec<u8>> {
         let program = &self.shared()?.program;
-        on_compiler_thread(|| schedule(program, target, sizes)?.emit(stage))
+        on_compiler_thread(|| match (stage, sizes) {
+            (Stage::Affine, []) => Compilation::affine(program, target),
+            _ => schedule(program, target, sizes)?.emit(stage),
+        })
     }
 }
 
