@@ -163,10 +163,12 @@ impl Notes {
             );
             return Err(Error::new(ErrorKind::Compile, message).at(&program[stmt.at]));
         } else if large {
-            self.warnings.push(format!(
-                "`{}`, {held}; mark it `#[serial]` if one thread is meant to run it",
-                program[stmt.at].kernel
-            ));
+            let advice = if held.file.ends_with(".rs") {
+                "; mark it `#[serial]` if one thread is meant to run it"
+            } else {
+                ""
+            };
+            self.warnings.push(format!("`{}`, {held}{advice}", program[stmt.at].kernel));
         }
         Ok(())
     }

@@ -9,10 +9,13 @@
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
-use crate::analysis::effects::{Effects, access_of, access_of_mut, is_register};
+use crate::analysis::effects::{Effects, access_of, access_of_mut, contains, is_register};
 use crate::analysis::facts::{Facts, rewrite_downwards};
 use crate::pipeline::Context;
 use crate::rewrite::{Writer, with_body};
+
+/// The most elements of one array that are kept.
+const MAX_ELEMENTS: usize = 16;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
@@ -28,15 +31,20 @@ fn promote(mut stmt: Stmt, program: &mut Program, facts: &Facts, out: &mut Block
     let StmtKind::For(each) = &stmt.kind else { return out.push(stmt) };
     let effects = Effects::of_stmt(&stmt, program);
     let candidates = effects.writes.iter().filter(|&&array| !is_register(&program[array]));
-    let elements: Vec<_> = (candidates.filter_map(|&array| only_element(&each.body, array, facts)))
-        .filter(|element| {
-            !element.index.iter().any(|index| index.any_var(&|var| effects.defines.contains(&var)))
-        })
-        .filter(|element| {
+    let is_fixed = |element: &Access| {
+        let mut axes = element.index.iter().zip(&program[element.array].shape);
+        !element.index.iter().any(|index| index.any_var(&|var| effects.defines.contains(&var)))
             // A check in the loop may be what keeps the access in bounds.
-            let mut axes = element.index.iter().zip(&program[element.array].shape);
-            !effects.checks || axes.all(|(index, extent)| facts.proves_below(index, extent))
-        })
+            && (!effects.checks || axes.all(|(index, extent)| facts.proves_below(index, extent)))
+    };
+    let is_stored = |element: &Access| {
+        contains(&each.body, &|kind| matches!(kind, StmtKind::Store { to, .. } if to == element))
+    };
+    let of_arrays = candidates.filter_map(|&array| elements_of(&each.body, array, facts));
+    let elements: Vec<_> = of_arrays
+        .filter(|elements| elements.iter().all(is_fixed))
+        .flatten()
+        .filter(is_stored)
         .collect();
     if elements.is_empty() || effects.waits {
         return out.push(stmt);
@@ -66,20 +74,26 @@ fn promote(mut stmt: Stmt, program: &mut Program, facts: &Facts, out: &mut Block
     out.guard(runs, promoted);
 }
 
-/// The one element of `array` that `body` touches, if it starts by reading it whenever it runs.
-fn only_element(body: &[Stmt], array: ArrayId, facts: &Facts) -> Option<Access> {
-    let (mut first, mut alike) = (None::<&Stmt>, true);
+/// The few distinct elements of `array` that `body` touches, if it starts by reading each
+/// whenever it runs.
+fn elements_of(body: &[Stmt], array: ArrayId, facts: &Facts) -> Option<Vec<Access>> {
+    let (mut elements, mut promotable) = (Vec::<Access>::new(), true);
     walk(body, &mut |stmt| match access_of(stmt) {
-        Some((access, _)) if access.array == array => {
-            alike &= access_of(first.get_or_insert(stmt)).is_some_and(|(first, _)| first == access);
+        Some((access, _)) if promotable && access.array == array && !elements.contains(access) => {
+            let apart = |other: &Access| {
+                let mut gaps =
+                    access.index.iter().zip(&other.index).map(|(a, b)| (a - b).as_constant());
+                gaps.any(|gap| gap.is_some_and(|gap| gap != 0))
+            };
+            promotable = matches!(stmt.kind, StmtKind::Load { mask: Value::TRUE, .. })
+                && elements.len() < MAX_ELEMENTS
+                && elements.iter().all(apart)
+                && always_runs(body, stmt, facts);
+            elements.push(access.clone());
         }
-        _ => alike &= !matches!(&stmt.kind, StmtKind::Repeat(repeat) if repeat.stop == array),
+        _ => promotable &= !matches!(&stmt.kind, StmtKind::Repeat(repeat) if repeat.stop == array),
     });
-    let first = first.filter(|&first| alike && always_runs(body, first, facts))?;
-    match &first.kind {
-        StmtKind::Load { from, mask: Value::TRUE, .. } => Some(from.clone()),
-        _ => None,
-    }
+    promotable.then_some(elements)
 }
 
 fn always_runs(block: &[Stmt], wanted: &Stmt, facts: &Facts) -> bool {
