@@ -68,7 +68,7 @@ host_tests! {
     }
 
     /// Runs the simulator's tests again, with a dump. Generated kernels are made fewer and shorter.
-    fn stock_mlir_takes_every_kernel_of_the_suite() if has_mlir_opt {
+    fn every_kernel_of_the_suite_lowers_and_passes_stock_mlir() if has_mlir_opt {
         let (dump, no_toolkit) = (tempdir()?, tempdir()?);
         let output = Command::new(std::env::current_exe()?)
             .args(["::sim", "--test-threads", "2"])
@@ -76,7 +76,9 @@ host_tests! {
             .envs([("NESTREL_SEEDS", "0..19"), ("NESTREL_STATEMENTS", "20")])
             .output()?;
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
-        assert_eq!(texts(dump.path(), ".mlir.error")?, BTreeSet::new());
+        let mut errors = texts(dump.path(), ".error")?;
+        errors.retain(|error| !error.contains("install the CUDA toolkit"));
+        assert_eq!(errors, BTreeSet::new());
         for stage in ["affine", "tiled", "gpu", "nvvm"] {
             stock_mlir_takes(dump.path(), stage, &[])?;
         }

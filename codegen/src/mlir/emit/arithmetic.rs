@@ -5,6 +5,8 @@ use nestrel_dsl::ir::*;
 use super::integers::Width;
 use super::{Emitter, Held, Side, Ssa, list, op};
 
+const ZERO_IS_DEFINED: &str = " <{is_zero_poison = false}>";
+
 /// The `math` operation of a function, its name in C, and whether it is exact and an instruction.
 fn names(function: Math) -> (&'static str, &'static str, bool) {
     match function {
@@ -82,12 +84,15 @@ impl Emitter<'_> {
             (_, true) => " fastmath<reassoc,nsz,arcp,contract,afn>",
             _ => " fastmath<contract>",
         };
-        // Left to MLIR, even these would be calls into libdevice.
+        // Left to MLIR, even these would be calls into libdevice. Its lowering to NVVM refuses the
+        // operations of the LLVM dialect for them, so they are called by name.
         let (operation, intrinsic) = match op {
             Op::Add => ("arith.addf".into(), None),
             Op::Sub => ("arith.subf".into(), None),
             Op::Mul => ("arith.mulf".into(), None),
             Op::Div => ("arith.divf".into(), None),
+            // The stock pipeline makes `llvm.frem` of `arith.remf`, and then refuses that.
+            Op::Rem if self.side == Side::Gpu => return self.call("__nv_fmod", operands, ty),
             Op::Rem => ("arith.remf".into(), None),
             Op::Neg => ("arith.negf".into(), None),
             Op::Abs => ("math.absf".into(), Some("fabs")),
@@ -100,9 +105,7 @@ impl Emitter<'_> {
                 let (operation, c_name, exact) = names(function);
                 if self.side == Side::Cpu && !exact && !c_name.is_empty() {
                     // MLIR's own lowering of several of these loses accuracy near zero.
-                    let callee = format!("@{c_name}{}", if ty == Type::F32 { "f" } else { "" });
-                    self.imports.insert(format!("func.func private {callee}({types}) -> {name}"));
-                    return op!(self, "func.call {callee}({arguments}) : ({types}) -> {name}");
+                    return self.call(c_name, operands, ty);
                 }
                 (format!("math.{operation}"), exact.then_some(operation))
             }
@@ -124,10 +127,20 @@ impl Emitter<'_> {
                 } else {
                     ""
                 };
-                op!(self, "llvm.intr.{intrinsic}({arguments}){flags} : ({types}) -> {name}")
+                let callee = format!("\"llvm.{intrinsic}.{name}\"");
+                op!(self, "llvm.call_intrinsic {callee}({arguments}){flags} : ({types}) -> {name}")
             }
             None => op!(self, "{operation} {arguments}{flags} : {name}"),
         }
+    }
+
+    /// Calls a function of C's library or of libdevice, by the name that it has for `f64`.
+    fn call(&mut self, function: &str, operands: &[Ssa], ty: Type) -> Ssa {
+        let callee = format!("@{function}{}", if ty == Type::F32 { "f" } else { "" });
+        let name = self.type_name(ty);
+        let signature = format!("({}) -> {name}", list(operands.iter().map(|_| name)));
+        self.imports.insert(format!("llvm.func {callee}{signature}"));
+        op!(self, "llvm.call {callee}({}) : {signature}", list(operands))
     }
 
     fn on_integers(&mut self, op: Op, operands: &[Value], names: &[Ssa]) -> Ssa {
@@ -181,9 +194,9 @@ impl Emitter<'_> {
                 b = op!(self, "arith.subi {zero}, {a} : {name}");
                 "arith.maxsi".into()
             }
-            Op::CountOnes => return op!(self, "math.ctpop {a} : {name}"),
-            Op::LeadingZeros => return op!(self, "math.ctlz {a} : {name}"),
-            Op::TrailingZeros => return op!(self, "math.cttz {a} : {name}"),
+            Op::CountOnes => return self.count_bits("ctpop", "", a, name),
+            Op::LeadingZeros => return self.count_bits("ctlz", ZERO_IS_DEFINED, a, name),
+            Op::TrailingZeros => return self.count_bits("cttz", ZERO_IS_DEFINED, a, name),
             Op::Select
             | Op::Cast
             | Op::Bitcast
@@ -193,6 +206,14 @@ impl Emitter<'_> {
             | Op::Math(_) => unreachable!("the verifier rejects {op:?} on {ty}"),
         };
         op!(self, "{operation} {a}, {b} : {name}")
+    }
+
+    /// The lowering to NVVM leaves the `math` dialect's counts of bits as they are.
+    fn count_bits(&mut self, count: &str, properties: &str, a: Ssa, ty: &str) -> Ssa {
+        match self.side {
+            Side::Gpu => op!(self, "\"llvm.intr.{count}\"({a}){properties} : ({ty}) -> {ty}"),
+            _ => op!(self, "math.{count} {a} : {ty}"),
+        }
     }
 
     /// `b`, or 1 where dividing `a` by it would be undefined.

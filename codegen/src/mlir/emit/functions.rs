@@ -59,7 +59,10 @@ impl Emitter<'_> {
 
     fn gpu_module(&mut self) {
         self.line(&format!("gpu.module @{MODULE} {{"));
-        self.region(|this| this.entries(Side::Gpu));
+        self.region(|this| {
+            this.entries(Side::Gpu);
+            this.declare_imports();
+        });
         self.line("}");
     }
 
