@@ -110,14 +110,16 @@ impl Chain {
                     sys::cuGraphAddMemsetNode(node, graph, before, count, &zero, context)
                 })
             }
-            &mut Step::Copy(rows)
-                if rows.count == 1 || rows.to.1.max(rows.from.1) > LONGEST_PITCH =>
-            {
+            &mut Step::Copy(rows) => {
+                // The driver may refuse pitches that it did not choose itself.
+                let is_block = rows.count > 1 && rows.to.1.max(rows.from.1) <= LONGEST_PITCH;
+                if is_block && self.copy(rows).is_ok() {
+                    return Ok(());
+                }
                 rows.each().try_for_each(|(to, from)| {
                     self.copy(Rows { to: (to, 0), from: (from, 0), count: 1, ..rows })
                 })
             }
-            &mut Step::Copy(rows) => self.copy(rows),
         }
     }
 

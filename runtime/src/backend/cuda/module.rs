@@ -38,12 +38,14 @@ impl Module {
         plan: &Plan,
         images: &[Image],
     ) -> Result<Self> {
-        let (context, gpu) = (context.clone(), gpu.clone());
-        let mut module = Self { context, gpu, handle: null_mut(), functions: Vec::new() };
+        let empty = || {
+            let (context, gpu) = (context.clone(), gpu.clone());
+            Self { context, gpu, handle: null_mut(), functions: Vec::new() }
+        };
         if plan.launches.is_empty() {
-            return Ok(module);
+            return Ok(empty());
         }
-        bind(&module.context)?;
+        bind(context)?;
         let mut refusals = String::new();
         for image in images {
             let (form, bytes) = match image {
@@ -51,17 +53,23 @@ impl Module {
                 Image::Ptx(text) => ("the PTX", text.as_bytes()),
                 Image::Cpu(_) => continue,
             };
-            match load_image(form, bytes) {
-                Ok(handle) => {
-                    module.handle = handle;
-                    let functions = plan.launches.iter().map(|launch| module.function(launch));
-                    module.functions = functions.collect::<Result<_>>()?;
-                    return Ok(module);
+            // A driver that loads lazily may refuse an image only when asked for an entry.
+            let loaded = load_image(form, bytes).and_then(|handle| {
+                let mut module = empty();
+                module.handle = handle;
+                let functions = plan.launches.iter().map(|launch| module.function(launch));
+                module.functions = functions.collect::<Result<_>>()?;
+                Ok(module)
+            });
+            match loaded {
+                Err(error) if error.kind() != ErrorKind::OutOfMemory => {
+                    refusals += &format!("\n  {error}");
                 }
-                Err(error) if error.kind() == ErrorKind::OutOfMemory => return Err(error),
-                Err(error) => refusals += &format!("\n  {error}"),
+                outcome => return outcome,
             }
         }
+        // A broken context refuses every image, and is then the cause.
+        result::ctx::synchronize().or_fail("finish its work")?;
         let message = format!(
             "no image of the kernel runs on this GPU; update the NVIDIA driver, or compile with \
              a CUDA toolkit that is no newer than it{refusals}"
@@ -106,8 +114,9 @@ impl Module {
                 .or_fail(&format!("find `{}` in its image", launch.name))?;
             let read =
                 |attribute| get_function_attribute(function, attribute).or_fail("inspect a kernel");
-            if launch.shared_bytes.as_constant().is_none_or(|bytes| bytes > DEFAULT_SHARED_BYTES) {
-                let fixed = read(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+            let fixed = read(Attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+            let room = DEFAULT_SHARED_BYTES - i128::from(fixed);
+            if launch.shared_bytes.as_constant().is_none_or(|bytes| bytes > room) {
                 let most = self.gpu.shared_bytes_per_block as i32 - fixed;
                 let limit = Attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
                 set_function_attribute(function, limit, most)

@@ -57,6 +57,12 @@ pub fn open(ordinal: usize) -> Result<Arc<CudaContext>> {
         0 if !driver_is_installed() => Err(no_device(format!(
             "there is no NVIDIA driver ({LIBRARY}); install one, or use `Device::cpu()`"
         ))),
+        0 if result::init() == Err(DriverError(CUresult::CUDA_ERROR_STUB_LIBRARY)) => {
+            Err(no_device(
+                "the CUDA toolkit's stub of libcuda hides the NVIDIA driver; take its `stubs` \
+                 folder out of LD_LIBRARY_PATH",
+            ))
+        }
         count if ordinal >= count => {
             Err(no_device(format!("there is no GPU {ordinal}: the NVIDIA driver sees {count}")))
         }
