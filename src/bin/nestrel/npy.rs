@@ -1,11 +1,14 @@
 //! NumPy's `.npy` files, of plain numbers.
 
+use std::io::Write;
+
 use anyhow::{Context, Result, bail, ensure};
+use ndarray_npy::npy::header::{Header, Layout, ParseHeaderError, ReadHeaderError};
 use nestrel_dsl::ir::Type;
 
-const MAGIC: &[u8] = b"\x93NUMPY";
-/// NumPy starts the data at a multiple of this.
-const ALIGNMENT: usize = 64;
+/// The magic string, the version and the header's length take no more than this.
+const PREFIX_BYTES: usize = 12;
+const NOT_NUMBERS: &str = "the elements must be plain numbers, not records";
 
 /// Each type with its code, less the byte order. `V2` is how `ml_dtypes` saves a `bfloat16`.
 const CODES: [(Type, &str); 13] = [
@@ -34,41 +37,12 @@ pub struct Npy {
 
 impl Npy {
     pub fn parse(mut file: Vec<u8>) -> Result<Self> {
-        ensure!(
-            !file.starts_with(b"PK"),
-            "this is a zip archive such as `.npz`; save each array with `numpy.save`"
-        );
-        let (length, rest) = match file.strip_prefix(MAGIC).context("this is not a `.npy` file")? {
-            [1, _, a, b, rest @ ..] => (u32::from_le_bytes([*a, *b, 0, 0]), rest),
-            [2 | 3, _, a, b, c, d, rest @ ..] => (u32::from_le_bytes([*a, *b, *c, *d]), rest),
-            _ => bail!("the `.npy` header is cut short, or of an unknown version"),
-        };
-        let (header, data) =
-            rest.split_at_checked(length as usize).context("the `.npy` header is cut short")?;
-        let header =
-            String::from_utf8_lossy(header).replace('"', "'").replace(char::is_whitespace, "");
-        let field = |key: &str, open: &str, close: &[char]| {
-            let value = header.split_once(&format!("'{key}':{open}"))?.1;
-            Some(value.split_once(close)?.0)
-        };
-
-        let code = field("descr", "'", &['\''])
-            .context("the elements must be plain numbers, not records")?;
+        let (Header { type_descriptor, layout, shape }, data) = split(&file)?;
+        let code = type_descriptor.as_string().context(NOT_NUMBERS)?;
         let ty =
             CODES.iter().find(|(_, known)| *known == code.trim_start_matches(['<', '>', '|', '=']));
         let ty =
             ty.with_context(|| format!("elements of NumPy's type `{code}` are not supported"))?.0;
-        let is_column_major = match field("fortran_order", "", &[',', '}']) {
-            Some(flag @ ("True" | "False")) => flag == "True",
-            _ => bail!("the `.npy` header gives no order"),
-        };
-        let extents = field("shape", "(", &[')'])
-            .context("the `.npy` header gives no shape")?
-            .split_terminator(',');
-        let shape = extents
-            .map(|extent| extent.trim_end_matches('L').parse())
-            .collect::<Result<Vec<usize>, _>>();
-        let shape = shape.context("the `.npy` header has a malformed shape")?;
         let needed = shape.iter().try_fold(ty.bytes(), |bytes, &extent| bytes.checked_mul(extent));
         ensure!(
             needed == Some(data.len()),
@@ -80,24 +54,38 @@ impl Npy {
         if code.starts_with('>') {
             file.chunks_exact_mut(ty.bytes()).for_each(<[u8]>::reverse);
         }
-        Ok(Self { ty, shape, is_column_major, data: file })
+        Ok(Self { ty, shape, is_column_major: layout.is_fortran(), data: file })
     }
 
-    pub fn to_bytes(&self) -> Vec<u8> {
+    pub fn write(self, mut out: impl Write) -> Result<()> {
         let code = CODES.iter().find(|(ty, _)| *ty == self.ty).map_or("", |(_, code)| code);
-        let (endian, order) = (
-            if self.ty.bytes() == 1 { '|' } else { '<' },
-            if self.is_column_major { "True" } else { "False" },
-        );
-        let extents: Vec<_> = self.shape.iter().map(usize::to_string).collect();
-        let shape = extents.join(", ") + if extents.len() == 1 { "," } else { "" };
-        let header = format!(
-            "{{'descr': '{endian}{code}', 'fortran_order': {order}, 'shape': ({shape}), }}"
-        );
-        let before = MAGIC.len() + 4;
-        let width = (before + header.len() + 1).next_multiple_of(ALIGNMENT) - before - 1;
-        let header = format!("{header:width$}\n");
-        [MAGIC, &[1, 0], &(header.len() as u16).to_le_bytes(), header.as_bytes(), &self.data]
-            .concat()
+        let endian = if self.ty.bytes() == 1 { '|' } else { '<' };
+        let header = Header {
+            type_descriptor: format!("'{endian}{code}'").parse()?,
+            layout: if self.is_column_major { Layout::Fortran } else { Layout::Standard },
+            shape: self.shape,
+        };
+        header.write(&mut out)?;
+        Ok(out.write_all(&self.data)?)
+    }
+}
+
+/// The header, and the data after it.
+fn split(mut file: &[u8]) -> Result<(Header, &[u8])> {
+    ensure!(
+        !file.starts_with(b"PK"),
+        "this is a zip archive such as `.npz`; save each array with `numpy.save`"
+    );
+    ensure!(file.starts_with(b"\x93NUMPY"), "this is not a `.npy` file");
+    // The parser's time doubles with each level of nesting, and plain numbers need only the shape's.
+    let line = file.iter().skip(PREFIX_BYTES).take_while(|&&byte| byte != b'\n');
+    ensure!(line.filter(|byte| b"([{".contains(byte)).count() <= 2, NOT_NUMBERS);
+    match Header::from_reader(&mut file) {
+        Ok(header) => Ok((header, file)),
+        Err(ReadHeaderError::Io(_)) => bail!("the `.npy` header is cut short"),
+        Err(ReadHeaderError::Parse(ParseHeaderError::DictParse(_))) => {
+            bail!("the `.npy` header is malformed; load the array and save it again with NumPy")
+        }
+        Err(ReadHeaderError::Parse(error)) => bail!("the `.npy` header is wrong: {error}"),
     }
 }

@@ -82,7 +82,7 @@ impl Run {
         let Some(path) = self.out.as_ref().map(|folder| folder.join(format!("{name}.npy"))) else {
             return Ok(());
         };
-        std::fs::write(&path, array().to_bytes())
-            .with_context(|| format!("cannot write {}", path.display()))
+        let write = || array().write(std::fs::File::create(&path)?);
+        write().with_context(|| format!("cannot write {}", path.display()))
     }
 }

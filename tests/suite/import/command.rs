@@ -55,9 +55,13 @@ impl Folder {
     /// The data of a row-major file, whose header must be NumPy's for this type and shape.
     pub fn npy_data(&self, name: &str, code: &str, shape: &[usize]) -> Vec<u8> {
         let file = fs::read(self.0.path().join(name)).expect("the file was written");
-        file.strip_prefix(&npy(code, false, shape, &[])[..])
-            .expect("the header is NumPy's")
-            .to_vec()
+        let expected = npy(code, false, shape, &[]);
+        let (header, data) = file.split_at(expected.len());
+        // Python reads the same with or without these.
+        let bare =
+            |header: &[u8]| String::from_utf8_lossy(header).replace(", }", "}").replace(' ', "");
+        assert_eq!(bare(header), bare(&expected));
+        data.to_vec()
     }
 
     fn run(&self, args: &[impl AsRef<OsStr>]) -> Output {
@@ -124,6 +128,8 @@ host_tests! {
             (npy("<i2", false, &[2, usize::MAX], &[]), "0 bytes of data"),
             (npy("|O", false, &[2, 3], &[]), "`|O`"),
             (npy("<i2", false, &[2, 0], &[])[..20].to_vec(), "cut short"),
+            (npy(&"[(".repeat(25), false, &[2], &[]), "not records"),
+            (npy("'", false, &[2], &[]), "malformed"),
             (b"1,2,3".to_vec(), "not a `.npy` file"),
         ] {
             folder.write("x.npy", file);
