@@ -41,7 +41,8 @@ pub const TO_TILED: &[Pass] = passes! {
 
 /// Writes what each thread and the host do, which leaves the `gpu` stage.
 pub const TO_GPU: &[Pass] = passes! {
-    Launches: launch::run, vectorise::run, transfers::run, explain::transfers_and_checks, faults::run;
+    Launches: launch::run, vectorise::run, printing::run;
+    Launches: transfers::run, explain::transfers_and_checks, faults::run;
     Scheduled: arguments::run;
 };
 

@@ -10,7 +10,7 @@ use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::is_kernel;
+use super::{is_kernel, printing};
 use crate::analysis::band::band;
 use crate::analysis::effects::{Effects, contains, for_each_use, is_loop};
 use crate::passes::dead_code;
@@ -26,7 +26,8 @@ const MAX_INPUTS: usize = 200;
 /// A kernel of one thread takes no more statements once it has this many parameters.
 const MAX_ARGUMENTS: usize = 256;
 
-pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
+pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
+    let host_loads = printing::host_loads(program, context);
     let written = Effects::of(&program.body, program).writes;
     let arrays = (0..).map(ArrayId).zip(&program.arrays);
     let inputs = arrays.clone().filter(|(id, array)| {
@@ -43,6 +44,7 @@ pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
         let mut gatherer = Gatherer {
             program,
             inputs,
+            host_loads,
             arrays,
             vars: FxHashSet::default(),
             sources: FxHashMap::default(),
@@ -59,6 +61,7 @@ struct Gatherer<'a> {
     program: &'a mut Program,
     /// Arrays that nothing writes.
     inputs: FxHashSet<ArrayId>,
+    host_loads: FxHashSet<Var>,
     /// The arrays and variables that live on the device.
     arrays: FxHashSet<ArrayId>,
     vars: FxHashSet<Var>,
@@ -86,8 +89,10 @@ impl Gatherer<'_> {
             .chain(&effects.writes)
             .chain(&effects.allocates)
             .any(|array| self.arrays.contains(array));
+        let is_copied =
+            matches!(stmt.kind, StmtKind::Load { var, .. } if self.host_loads.contains(&var));
         !matches!(stmt.kind, StmtKind::Alloc(_))
-            && (touches
+            && (touches && !is_copied
                 || effects.uses.iter().any(|var| self.vars.contains(var))
                 || contains(std::slice::from_ref(stmt), &is_loop))
     }

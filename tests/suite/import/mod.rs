@@ -6,6 +6,7 @@ mod files;
 mod launches;
 mod lenet;
 mod loops;
+mod printing;
 mod round_trip;
 mod stock;
 

@@ -1,0 +1,96 @@
+//! Lets a loop that prints read its arrays on the host, from one copy each. Any other element that
+//! the host wants costs a launch and a wait.
+//!
+//! ```text
+//! for i in 0..N {                     copy x to shown
+//!     print(x[i]);           =>       for i in 0..N { print(shown[i]); }
+//! }
+//! ```
+
+use std::collections::BTreeSet;
+
+use nestrel_dsl::Result;
+use nestrel_dsl::ir::*;
+use rustc_hash::FxHashSet;
+
+use crate::analysis::effects::{Effects, contains, is_loop};
+use crate::analysis::facts::inspect;
+use crate::analysis::work::total;
+use crate::pipeline::Context;
+use crate::rewrite::{Writer, with_body};
+
+/// The elements that can be copied in the time of a launch and a wait.
+const ELEMENTS_PER_LAUNCH: f64 = 16_384.0;
+
+/// The loads, by their variables, that had better stay on the host. [`run`] serves them.
+pub fn host_loads(program: &Program, context: &Context) -> FxHashSet<Var> {
+    let mut found = FxHashSet::default();
+    let prints = |block: &[Stmt]| contains(block, &|kind| matches!(kind, StmtKind::Print { .. }));
+    if !prints(&program.body) {
+        return found;
+    }
+    inspect(&program.body, &mut context.facts(program), &mut |stmt, facts| {
+        let nest = std::slice::from_ref(stmt);
+        if !is_loop(&stmt.kind) || !prints(nest) {
+            return;
+        }
+        let effects = Effects::of(nest, program);
+        let lines = total(nest, facts, &|stmt| matches!(stmt.kind, StmtKind::Print { .. }).into());
+        walk(nest, &mut |stmt| {
+            if let StmtKind::Load { var, from, .. } = &stmt.kind
+                && is_steady(from.array, &effects, program)
+                && let elements = facts.estimate(&program[from.array].element_count())
+                && elements <= lines * ELEMENTS_PER_LAUNCH
+            {
+                found.insert(*var);
+            }
+        });
+    });
+    found
+}
+
+/// Whether one dense copy of the array, made beforehand, serves code with these effects.
+fn is_steady(id: ArrayId, effects: &Effects, program: &Program) -> bool {
+    let unchanged = !effects.writes.contains(&id) && !effects.allocates.contains(&id);
+    unchanged && program[id].rank() > 0 && program[id].strides.is_empty()
+}
+
+pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
+    with_body(program, |program, body| mirror(body, &mut BTreeSet::new(), program));
+    Ok(())
+}
+
+/// Copies each array before the outermost statement that leaves it unchanged.
+fn mirror(block: &mut Block, copies: &mut BTreeSet<ArrayId>, program: &mut Program) {
+    for mut stmt in std::mem::take(block) {
+        let mut wanted = BTreeSet::new();
+        for_each_host_load(&mut stmt, &mut |array| _ = wanted.insert(*array));
+        wanted.retain(|&array| program[array].rank() > 0 && !copies.contains(&array));
+        if !wanted.is_empty() {
+            let effects = Effects::of_stmt(&stmt, program);
+            wanted.retain(|&array| is_steady(array, &effects, program));
+            for from in wanted {
+                let Array { name, ty, shape, .. } = program[from].clone();
+                let mut out = Writer::new(program, block, stmt.at);
+                let to = out.alloc(Array::temporary(name, ty, shape, Space::Host));
+                out.push(StmtKind::Copy { from, to });
+                copies.insert(to);
+                for_each_host_load(&mut stmt, &mut |array| {
+                    if *array == from {
+                        *array = to;
+                    }
+                });
+            }
+            stmt.blocks_mut().for_each(|inner| mirror(inner, copies, program));
+        }
+        block.push(stmt);
+    }
+}
+
+fn for_each_host_load(stmt: &mut Stmt, visit: &mut impl FnMut(&mut ArrayId)) {
+    match &mut stmt.kind {
+        StmtKind::Load { from, .. } => visit(&mut from.array),
+        StmtKind::Launch(_) => {}
+        _ => stmt.blocks_mut().flatten().for_each(|inner| for_each_host_load(inner, visit)),
+    }
+}
