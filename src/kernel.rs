@@ -25,6 +25,10 @@ pub(crate) struct Shared {
     pub variants: crate::jit::Variants,
 }
 
+type Watcher = fn(&Kernel, &Program, &Device, &[Arg<'_>]);
+
+static WATCHER: OnceLock<Watcher> = OnceLock::new();
+
 impl Kernel {
     #[doc(hidden)]
     pub fn from_program(program: Result<Program>) -> Self {
@@ -57,9 +61,16 @@ impl Kernel {
     #[inline]
     pub fn call(&self, device: &Device, args: &mut [Arg<'_>]) -> Result<Results> {
         let shared = self.shared()?;
+        WATCHER.get().inspect(|watcher| watcher(self, &shared.program, device, args));
         shared
             .caller
             .call(device, args, &|integers, layouts| shared.find(device, integers, layouts))
+    }
+
+    /// Shows every later call of any kernel to `watcher` before it runs, for tests.
+    #[doc(hidden)]
+    pub fn watch_calls(watcher: Watcher) {
+        WATCHER.get_or_init(|| watcher);
     }
 
     /// Interprets the program as written, statement by statement, on host memory.

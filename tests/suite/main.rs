@@ -12,5 +12,6 @@ mod random;
 mod runtime;
 
 fn main() {
+    import::every_call::watch_if_asked();
     harness::run();
 }

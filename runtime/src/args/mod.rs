@@ -1,10 +1,12 @@
 //! The arguments of a call.
 
+mod copied;
 mod host;
 mod interop;
 mod raw;
 mod shaped;
 
+pub use copied::Copied;
 pub use interop::{CudarcMut, CudarcRef};
 use ndarray::{ArrayRef, IxDyn};
 use nestrel_dsl::Element;

@@ -8,6 +8,7 @@ use std::process::Command;
 use tempfile::tempdir;
 
 use crate::harness::Outcome;
+use crate::import::every_call;
 use crate::runtime::{child, passed};
 
 const MLIR_OPT: &str = "mlir-opt-22";
@@ -67,15 +68,17 @@ host_tests! {
         assert!(output.contains("warning: cannot write to NESTREL_DUMP"), "{output}");
     }
 
-    /// Runs the simulator's tests again, with a dump. Generated kernels are made fewer and shorter.
+    /// Runs the simulator's tests again, with a dump and the round trip. Generated kernels are made
+    /// fewer and shorter.
     fn every_kernel_of_the_suite_lowers_and_passes_stock_mlir() if has_mlir_opt {
         let (dump, no_toolkit) = (tempdir()?, tempdir()?);
         let output = Command::new(std::env::current_exe()?)
             .args(["::sim", "--test-threads", "2"])
             .envs([("NESTREL_DUMP", dump.path()), ("NESTREL_CUDA_TOOLKIT", no_toolkit.path())])
-            .envs([("NESTREL_SEEDS", "0..19"), ("NESTREL_STATEMENTS", "20")])
+            .envs([("NESTREL_SEEDS", "0..19"), ("NESTREL_STATEMENTS", "20"), ("NESTREL_ROUND_TRIP", "1")])
             .output()?;
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stdout));
+        assert!(String::from_utf8_lossy(&output.stderr).matches(every_call::MARK).count() > 150);
         let mut errors = texts(dump.path(), ".error")?;
         errors.retain(|error| !error.contains("install the CUDA toolkit"));
         assert_eq!(errors, BTreeSet::new());

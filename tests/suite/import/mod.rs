@@ -2,6 +2,7 @@
 
 mod cases;
 mod command;
+pub mod every_call;
 mod files;
 mod launches;
 mod lenet;

@@ -1,5 +1,5 @@
-//! Kernels of the DSL give the same results after a trip through the affine stage. The tests of the
-//! language and of random programs make that trip too.
+//! Kernels of the DSL give the same results after a trip through the affine stage. Here and in the
+//! tests of the language and of random programs, what comes back is scheduled and run on each device.
 
 use nestrel::ndarray::{ArrayD, IxDyn};
 use nestrel::prelude::*;
