@@ -41,6 +41,20 @@ impl Weights {
         [both(conv1), both(conv2), both(fc1), both(fc2), both(fc3)].concat()
     }
 
+    /// A file that [`Weights::parse`] reads.
+    #[allow(dead_code, reason = "only training writes weights")]
+    pub fn to_safetensors(&self) -> Result<Vec<u8>> {
+        let layers = ["conv1", "conv2", "fc1", "fc2", "fc3"].into_iter();
+        let names =
+            layers.flat_map(|layer| ["weight", "bias"].map(|part| format!("{layer}.{part}")));
+        let encode = |values: &[f32]| values.iter().flat_map(|value| value.to_le_bytes()).collect();
+        let tensors: Vec<(_, Vec<u8>)> =
+            self.tensors().into_iter().map(|(shape, values)| (shape, encode(values))).collect();
+        let views =
+            tensors.iter().map(|(shape, data)| TensorView::new(Dtype::F32, shape.to_vec(), data));
+        Ok(safetensors::serialize(names.zip(views.collect::<Result<Vec<_>, _>>()?), None)?)
+    }
+
     /// Reads a safetensors file. The error names every tensor that is wrong.
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         let mut reader = Reader { file: open(bytes)?, problems: Vec::new() };

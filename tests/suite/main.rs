@@ -6,6 +6,7 @@
 #[macro_use]
 mod harness;
 mod compiler;
+mod examples;
 mod import;
 mod language;
 mod random;
