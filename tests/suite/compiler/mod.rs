@@ -7,6 +7,7 @@ mod long;
 mod mapping;
 mod numerical;
 mod patterns;
+mod shared_memory;
 mod stages;
 mod toolkit;
 

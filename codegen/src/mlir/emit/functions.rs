@@ -11,6 +11,11 @@ use crate::analysis::facts::{Facts, inspect};
 /// The name of the `gpu.module`.
 pub const MODULE: &str = "nestrel.kernels";
 
+/// What `gpu.dynamic_shared_memory` lowers to. Left to itself, MLIR defines an internal array of no
+/// bytes, from which LLVM concludes that no two accesses to shared memory overlap.
+const SHARED_MEMORY: &str = "llvm.mlir.global external @shared_memory() \
+    {addr_space = 3 : i32, alignment = 16 : i64} : !llvm.array<0 x i8>";
+
 /// The program as one function, after its tables and the kernels that it launches, if any. If
 /// `flat`, its accesses have been flattened.
 pub fn whole_module(program: &Program, facts: &mut Facts, flat: bool) -> String {
@@ -60,6 +65,10 @@ impl Emitter<'_> {
     fn gpu_module(&mut self) {
         self.line(&format!("gpu.module @{MODULE} {{"));
         self.region(|this| {
+            let shares = |kind: &StmtKind| matches!(kind, StmtKind::Launch(launch) if !launch.shared.is_empty());
+            if contains(&this.program.body, &shares) {
+                this.line(SHARED_MEMORY);
+            }
             this.entries(Side::Gpu);
             this.declare_imports();
         });
