@@ -115,6 +115,19 @@ impl Output for Returned {
 
 impl Sample {
     fn of<T: Number>(output: &DeviceBuffer<T, 1>, length: usize) -> Result<Self> {
+        let indices = Self::indices(length);
+        let mut bits = vec![0; indices.len()];
+        gather(&output.device(), output, &indices, &mut bits)?;
+        Ok(Self { length, indices, bits })
+    }
+
+    pub fn of_values(values: &[f64]) -> Self {
+        let indices = Self::indices(values.len());
+        let bits = indices.iter().map(|&at| values[at].to_bits()).collect();
+        Self { length: values.len(), indices, bits }
+    }
+
+    fn indices(length: usize) -> Vec<usize> {
         const SPREAD: usize = 16_384;
         const TAIL: usize = 1024;
 
@@ -122,9 +135,6 @@ impl Sample {
         // A stride that shares no factor with the length visits every column and every lane.
         let coprime = |stride: &usize| (2..=*stride).all(|d| stride % d + length % d > 0);
         let stride = (length.div_ceil(SPREAD).max(1)..).find(coprime).unwrap_or(1);
-        let indices: Vec<usize> = (0..tail).step_by(stride).chain(tail..length).collect();
-        let mut bits = vec![0; indices.len()];
-        gather(&output.device(), output, &indices, &mut bits)?;
-        Ok(Self { length, indices, bits })
+        (0..tail).step_by(stride).chain(tail..length).collect()
     }
 }

@@ -9,6 +9,7 @@ mod cpu;
 mod data;
 mod kernels;
 mod peers;
+mod polybench;
 mod report;
 mod runtime;
 mod select;
@@ -38,6 +39,7 @@ use nestrel::prelude::*;
 
 use compare::Comparison;
 use peers::{Choice, Peers};
+use polybench::Table;
 use report::Report;
 use table::Row;
 use timing::Method;
@@ -49,7 +51,8 @@ use timing::Method;
 #[command(name = "bench")]
 struct Args {
     /// Workloads to run: a name, part of a name, `first` (the first group), `base` (all but the
-    /// variants), `variants`, `runtime`, or as in `softmax/` and `/odd` [default: all for the GPU]
+    /// variants), `variants`, `runtime`, `polybench`, `polybench_cpu`, or as in `softmax/` and `/odd`
+    /// [default: all for the GPU]
     filters: Vec<String>,
 
     /// The peers to time; `none` only checks the outputs
@@ -65,7 +68,7 @@ struct Args {
     quick: bool,
 
     /// Workloads to compile at once, each with up to 6 GB on the device. Above 1, first calls go
-    /// untimed [default: 1; with --no-peers, the cores up to 8]
+    /// untimed [default: 1; with --no-peers, and for PolyBench, the cores up to 8]
     #[arg(long)]
     jobs: Option<NonZeroUsize>,
 
@@ -128,7 +131,9 @@ fn run(args: &Args) -> Result<()> {
 
     let mut report = Report::new(device.to_string(), args.small)?;
     let mut peers = None;
-    if !args.no_peers && names != [cpu::NAME] {
+    let against_rust =
+        |name| name == cpu::NAME || Table::of(name).is_some_and(|it| it != Table::Torch);
+    if !args.no_peers && !names.iter().copied().all(against_rust) {
         let started = Peers::start(&args.python, has_gpu, &args.peers, &names, method)?;
         report.set_peers(&started.description)?;
         peers = Some(started);
@@ -145,12 +150,15 @@ fn run(args: &Args) -> Result<()> {
         report.add(row)?;
         args.write_files(&report)
     };
-    for some in workloads.chunks(args.jobs()) {
+    for some in workloads.chunks(args.jobs(args.no_peers)) {
         comparison.run(some, peers.as_mut(), &mut add)?;
     }
     for name in runtime::NAMES.into_iter().filter(|name| names.contains(name)) {
         add(Row::new(name, |row| runtime::measure(row, &device, args.small, peers.as_mut())))?;
     }
+    let polybench =
+        polybench::Run { device: &device, small: args.small, method, jobs: args.jobs(true) };
+    polybench.rows(&names, peers.as_mut(), &mut add)?;
     if names.contains(&cpu::NAME) {
         add(Row::new(cpu::NAME, |row| cpu::lenet(row, args.small)))?;
     }
@@ -162,9 +170,9 @@ fn run(args: &Args) -> Result<()> {
 }
 
 impl Args {
-    fn jobs(&self) -> usize {
+    fn jobs(&self, usually_many: bool) -> usize {
         let cores = || std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        self.jobs.map_or_else(|| if self.no_peers { cores().min(8) } else { 1 }, NonZeroUsize::get)
+        self.jobs.map_or_else(|| if usually_many { cores().min(8) } else { 1 }, NonZeroUsize::get)
     }
 
     fn write_files(&self, report: &Report) -> Result<()> {

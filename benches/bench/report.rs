@@ -4,6 +4,7 @@ use std::io::{Result, Write, stdout};
 
 use serde::Serialize;
 
+use crate::polybench::Table;
 use crate::runtime;
 use crate::table::{Row, geometric_mean, headings};
 
@@ -59,7 +60,7 @@ impl Report {
     }
 
     fn summary(&self) -> Vec<String> {
-        let ratios = |label: &str, is_in: fn(&&Row) -> bool| {
+        let ratios = |label: &str, is_in: &dyn Fn(&&Row) -> bool| {
             let rows = self.rows.iter().filter(is_in);
             let valid = rows.clone().filter(|row| row.correct == Some(true));
             let ratios: Vec<_> = valid.filter_map(|row| Some((row.ratio?, row.name))).collect();
@@ -73,11 +74,13 @@ impl Report {
         };
         let lines = [
             self.ceiling.map(|ceiling| format!("copy ceiling: {ceiling:.0} GB/s")),
-            ratios("first group", |row| row.in_first_group),
-            ratios("variants", |row| row.is_variant()),
+            ratios("first group", &|row| row.in_first_group),
+            ratios("variants", &|row| row.is_variant()),
             runtime::compile_times(&self.rows),
         ];
-        lines.into_iter().flatten().collect()
+        let polybench =
+            Table::ALL.map(|it| ratios(it.label(), &|row| Table::of(row.name) == Some(it)));
+        lines.into_iter().chain(polybench).flatten().collect()
     }
 
     pub fn json(&self) -> String {
@@ -97,7 +100,8 @@ impl Report {
         let mut lines: Vec<_> = notes.iter().map(|note| format!("- {note}")).collect();
 
         let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
-        let part = |row: &Row| (row.is_variant(), runtime::NAMES.contains(&row.name));
+        let part =
+            |row: &Row| (row.is_variant(), runtime::NAMES.contains(&row.name), Table::of(row.name));
         for rows in self.rows.chunk_by(|a, b| part(a) == part(b)) {
             let peers = peers_of(rows);
             let headings = headings(&peers);
@@ -124,7 +128,7 @@ fn aligned(cells: &[String]) -> String {
         unreachable!("every line has these cells")
     };
     let peers: String = peers.iter().map(|peer| format!("{peer:>14}")).collect();
-    format!("{name:<19}{ours:>10}{peers}{ratio:>7}{rate:>15}{share:>11}{first_call:>14}  {check}")
+    format!("{name:<19}{ours:>12}{peers}{ratio:>9}{rate:>15}{share:>11}{first_call:>14}  {check}")
 }
 
 fn print(text: &str) -> Result<()> {

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::catalogue::Workload;
+use crate::polybench::Table;
 use crate::{cpu, runtime};
 
 /// Without filters: all that suits the machine.
@@ -12,8 +13,9 @@ pub fn names(
     has_gpu: bool,
     small: bool,
 ) -> Result<Vec<&'static str>> {
-    let on_gpu: Vec<_> = workloads.iter().map(|each| each.name).chain(runtime::NAMES).collect();
-    let all = [&on_gpu[..], &[cpu::NAME]].concat();
+    let mut on_gpu: Vec<_> = workloads.iter().map(|each| each.name).chain(runtime::NAMES).collect();
+    on_gpu.extend(Table::Gpu.names().chain(Table::Torch.names()));
+    let all: Vec<_> = on_gpu.iter().copied().chain(Table::Cpu.names()).chain([cpu::NAME]).collect();
     let usual = match (has_gpu, small) {
         (_, true) => all.clone(),
         (true, false) => on_gpu,
@@ -27,13 +29,16 @@ pub fn names(
     for filter in filters {
         let known = matching(filter, workloads, &all);
         ensure!(!known.is_empty(), "no workload matches `{filter}`; there are {}", all.join(", "));
-        let runs = |name: &&str| usual.contains(name) || (*name == cpu::NAME && name == filter);
+        let asks_for_cpu = filter == "polybench_cpu" || filter.starts_with("cpu:");
+        let runs = |name: &&str| {
+            usual.contains(name) || asks_for_cpu || (*name == cpu::NAME && name == filter)
+        };
         let chosen: Vec<_> = known.into_iter().filter(runs).collect();
         ensure!(
             !chosen.is_empty() || has_gpu,
             "`{filter}` needs a GPU; --small runs it on the CPU at a tiny size"
         );
-        ensure!(!chosen.is_empty(), "ask for {} by its name", cpu::NAME);
+        ensure!(!chosen.is_empty(), "ask for a row on the CPU by its name");
         names.extend(chosen);
     }
     Ok(all.into_iter().filter(|name| names.contains(name)).collect())
@@ -47,6 +52,8 @@ fn matching(filter: &str, workloads: &[Workload], all: &[&'static str]) -> Vec<&
         "first" => group(|each| each.in_first_group).collect(),
         "base" => group(|each| each.variant.is_none()).collect(),
         "variants" => group(|each| each.variant.is_some()).collect(),
+        "polybench" => Table::Gpu.names().chain(Table::Torch.names()).collect(),
+        "polybench_cpu" => Table::Cpu.names().collect(),
         "runtime" => runtime::NAMES.into(),
         _ if all.clone().any(|name| name == filter) => all.filter(|name| *name == filter).collect(),
         _ if starts_variants => all.filter(|name| name.starts_with(filter)).collect(),

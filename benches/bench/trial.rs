@@ -129,33 +129,40 @@ impl<'a> Trial<'a> {
 }
 
 impl Prepared {
-    /// On a GPU, short calls replay from a graph as PyTorch's do, unless they cannot be recorded.
     pub fn microseconds(&mut self, device: &Device, method: Method) -> Result<f64> {
-        const SHORT_SECONDS: f64 = 1e-4;
-        const TOO_SLOW_TO_REPEAT_SECONDS: f64 = 1.0;
-
-        let once = seconds(device, || (self.call)(device))?;
-        if once > TOO_SLOW_TO_REPEAT_SECONDS {
-            return Ok(once * 1e6);
-        }
-        let time = |call: &mut dyn FnMut() -> nestrel::Result<()>| {
-            method.microseconds(|calls| {
-                (0..calls).try_for_each(|_| call())?;
-                Ok(device.synchronize()?)
-            })
-        };
-        let queued = time(&mut || (self.call)(device))?;
-        if device.cudarc_stream().is_none() || queued * 1e-6 > SHORT_SECONDS {
-            return Ok(queued);
-        }
-        let calls = method.graph_calls(queued * 1e-6);
-        let Ok(mut graph) = device.record(|| (0..calls).try_for_each(|_| (self.call)(device)))
-        else {
-            return Ok(queued);
-        };
-        seconds(device, || graph.replay())?;
-        Ok(time(&mut || graph.replay())? / calls as f64)
+        microseconds(&mut self.call, device, method)
     }
+}
+
+/// On a GPU, short calls replay from a graph as PyTorch's do, unless they cannot be recorded.
+pub fn microseconds(
+    call: &mut dyn FnMut(&Device) -> nestrel::Result<()>,
+    device: &Device,
+    method: Method,
+) -> Result<f64> {
+    const SHORT_SECONDS: f64 = 1e-4;
+    const TOO_SLOW_TO_REPEAT_SECONDS: f64 = 1.0;
+
+    let once = seconds(device, || call(device))?;
+    if once > TOO_SLOW_TO_REPEAT_SECONDS {
+        return Ok(once * 1e6);
+    }
+    let time = |call: &mut dyn FnMut() -> nestrel::Result<()>| {
+        method.microseconds(|calls| {
+            (0..calls).try_for_each(|_| call())?;
+            Ok(device.synchronize()?)
+        })
+    };
+    let queued = time(&mut || call(device))?;
+    if device.cudarc_stream().is_none() || queued * 1e-6 > SHORT_SECONDS {
+        return Ok(queued);
+    }
+    let calls = method.graph_calls(queued * 1e-6);
+    let Ok(mut graph) = device.record(|| (0..calls).try_for_each(|_| call(device))) else {
+        return Ok(queued);
+    };
+    seconds(device, || graph.replay())?;
+    Ok(time(&mut || graph.replay())? / calls as f64)
 }
 
 fn seconds(device: &Device, call: impl FnOnce() -> nestrel::Result<()>) -> Result<f64> {

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::analysis::effects::is_loop;
 use crate::analysis::facts::{Facts, inspect};
-use crate::analysis::work::work;
+use crate::analysis::work::{trips, work};
 use crate::passes::parallelise::obstacle;
 use crate::pipeline::Context;
 
@@ -22,6 +22,7 @@ const LARGE: f64 = 1e6;
 pub struct Explanation {
     title: String,
     mappings: Vec<String>,
+    parallel_share: f64,
     launches: Vec<String>,
     serial_loops: Vec<SerialLoop>,
     uploads: Vec<String>,
@@ -45,6 +46,16 @@ pub struct SerialLoop {
 }
 
 impl Explanation {
+    /// A line for each band of parallel loops, with how it is spread.
+    pub fn parallel_loops(&self) -> &[String] {
+        &self.mappings
+    }
+
+    /// The estimated share of all operations, from 0 to 1, that lie in loops spread over threads.
+    pub fn parallel_share(&self) -> f64 {
+        self.parallel_share
+    }
+
     /// The loops that have to run in order, each with the reason.
     pub fn serial_loops(&self) -> &[SerialLoop] {
         &self.serial_loops
@@ -99,7 +110,7 @@ impl fmt::Display for Explanation {
             ("checks before launch", &self.checks_before_launch),
             ("checks in kernels", &self.checks_in_kernels),
         ];
-        f.write_str(&self.title)?;
+        write!(f, "{}, {:.0}% in parallel", self.title, 100.0 * self.parallel_share)?;
         for (heading, lines) in sections {
             write!(f, "\n{heading}:{}", if lines.is_empty() { " none" } else { "" })?;
             lines.iter().try_for_each(|line| write!(f, "\n  {line}"))?;
@@ -192,6 +203,31 @@ pub fn serial_loops(program: &mut Program, context: &mut Context) -> Result<()> 
             context.notes.serial.insert(var, position);
         }
     });
+    Ok(())
+}
+
+/// Records how much of the mapped program is spread over threads.
+pub fn parallel_share(program: &mut Program, context: &mut Context) -> Result<()> {
+    fn spread(block: &[Stmt], program: &Program, facts: &mut Facts) -> f64 {
+        let mut sum = 0.0;
+        for stmt in block {
+            let trips = trips(stmt, facts);
+            if matches!(&stmt.kind, StmtKind::For(each) if each.mapping != Mapping::Serial && trips > 1.0)
+            {
+                sum += work(std::slice::from_ref(stmt), program, facts);
+                continue;
+            }
+            for (branch, inner) in stmt.blocks().enumerate() {
+                let mark = facts.enter(stmt, branch);
+                sum += trips * spread(inner, program, facts);
+                facts.leave(mark);
+            }
+        }
+        sum
+    }
+    let facts = &mut context.facts(program);
+    context.notes.explanation.parallel_share =
+        spread(&program.body, program, facts) / work(&program.body, program, facts).max(1.0);
     Ok(())
 }
 

@@ -23,6 +23,7 @@ const SOURCES: &[(&str, &str)] = embed!(
     "data.py",
     "timing.py",
     "with_torch.py",
+    "with_polybench.py",
     "with_jax.py",
     "with_cub.py",
     "cub.cu"
@@ -103,7 +104,7 @@ impl Peers {
         self.ask(&json!({"name": name, "bytes": bytes, "method": Method::FULL}))
     }
 
-    fn ask(&mut self, request: &Value) -> Result<Reply> {
+    pub fn ask(&mut self, request: &Value) -> Result<Reply> {
         let mut script = match self.script.take() {
             Some(script) => script,
             None => Script::start(&mut self.command)?.0,

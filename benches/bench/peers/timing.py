@@ -80,5 +80,5 @@ def in_steps(function: Callable[..., Any], steps: int, *inputs: Any) -> Any:
     """Applies `function` to the inputs, and then to its own result."""
     output = function(*inputs)
     for _ in range(steps - 1):
-        output = function(output)
+        output = function(*output) if isinstance(output, tuple) else function(output)
     return output

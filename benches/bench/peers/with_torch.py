@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import with_polybench
 from timing import Call, in_steps
 from torch import Tensor
 from torch.nn import functional
@@ -78,11 +79,13 @@ WORKLOADS: dict[str, Function] = {
     "gemm_gelu": lambda a, b, bias: gelu(torch.addmm(bias, a, b)),
     "conv3x3": conv3x3,
     **dict.fromkeys(["lenet_10000", "lenet_mlir_10000", "lenet_1"], lenet),
+    **with_polybench.WORKLOADS,
 }
 
 # What eager PyTorch has a fused kernel for.
 FUSED: dict[str, Function] = {
     "gemm_gelu": lambda a, b, bias: torch._addmm_activation(bias, a, b, use_gelu=True),
+    **with_polybench.EAGER,
 }
 
 # Library calls that may wait for the device, and that torch.compile has no code of its own for.
@@ -93,6 +96,8 @@ RESHAPE: dict[str, Function] = {"jacobi": framed, "nbody": torch.stack}
 
 
 def comparable(name: str, output: Any) -> Tensor:
+    if name in with_polybench.WORKLOADS:
+        return output[0]
     return RESHAPE[name](output) if name in RESHAPE else output
 
 

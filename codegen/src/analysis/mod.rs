@@ -9,6 +9,8 @@ pub mod facts;
 pub mod folds;
 pub mod interval;
 mod prover;
+pub mod region;
+pub mod slices;
 mod solver;
 #[cfg(test)]
 mod tests;

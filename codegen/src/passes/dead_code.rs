@@ -19,6 +19,9 @@ use crate::pipeline::Context;
 use crate::rewrite::{Renaming, with_body};
 use crate::scoped::Scoped;
 
+/// The most stores that are remembered, for dropping earlier ones to the same elements.
+const MAX_REPLACED: usize = 16;
+
 pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
     with_body(program, |program, body| block(body, program));
     Ok(())
@@ -49,15 +52,17 @@ impl Sweeper<'_> {
                 self.dead.insert(array, true);
             }
         }
-        let kept = std::mem::take(block).into_iter().rev().filter_map(|stmt| self.stmt(stmt));
+        let (backwards, mut replaced) = (std::mem::take(block).into_iter().rev(), Vec::new());
+        let kept = backwards.filter_map(|stmt| self.stmt(stmt, &mut replaced));
         *block = kept.collect();
         block.reverse();
     }
 
-    fn stmt(&mut self, mut stmt: Stmt) -> Option<Stmt> {
+    /// `replaced` are elements that the block stores again before anything can read them.
+    fn stmt(&mut self, mut stmt: Stmt, replaced: &mut Vec<Access>) -> Option<Stmt> {
         let needed = match &stmt.kind {
             StmtKind::Let { var, .. } | StmtKind::Load { var, .. } => self.used.contains(var),
-            StmtKind::Store { to, .. } => !self.is_dead(to.array),
+            StmtKind::Store { to, .. } => !self.is_dead(to.array) && !replaced.contains(to),
             StmtKind::Alloc(array) => self.mentioned.contains(array),
             _ if stmt.blocks().next().is_some() => self.compound(&mut stmt),
             _ => true,
@@ -69,6 +74,14 @@ impl Sweeper<'_> {
             self.dead.insert(array, true);
         }
         let effects = Effects::of_stmt(&stmt, self.program);
+        match &stmt.kind {
+            StmtKind::Store { to, .. } if replaced.len() < MAX_REPLACED => {
+                replaced.push(to.clone())
+            }
+            _ => {
+                replaced.retain(|element| !effects.touches(element.array) && !effects.is_ordered())
+            }
+        }
         effects.reads.iter().for_each(|&array| self.dead.insert(array, false));
         self.mentioned.extend(effects.reads.into_iter().chain(effects.writes));
         for_each_use(&stmt, self.program, &mut |var| _ = self.used.insert(var));

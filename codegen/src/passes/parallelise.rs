@@ -12,17 +12,22 @@ use crate::rewrite::with_body;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
-    with_body(program, |program, body| {
-        rewrite_downwards(body, &mut facts, &mut |mut stmt, facts, out| {
-            let free = matches!(&stmt.kind, StmtKind::For(each) if each.mapping == Mapping::Serial)
-                && obstacle(&stmt, program, facts).is_none();
-            if let (StmtKind::For(each), true) = (&mut stmt.kind, free) {
-                each.mapping = Mapping::Parallel;
-            }
-            out.push(stmt);
-        });
-    });
+    with_body(program, |program, body| block(body, program, &mut facts));
     Ok(())
+}
+
+/// As [`run`], for a block at whose start `facts` hold.
+pub fn block(body: &mut Block, program: &Program, facts: &mut Facts) {
+    let mark = facts.mark();
+    rewrite_downwards(body, facts, &mut |mut stmt, facts, out| {
+        let free = matches!(&stmt.kind, StmtKind::For(each) if each.mapping == Mapping::Serial)
+            && obstacle(&stmt, program, facts).is_none();
+        if let (StmtKind::For(each), true) = (&mut stmt.kind, free) {
+            each.mapping = Mapping::Parallel;
+        }
+        out.push(stmt);
+    });
+    facts.leave(mark);
 }
 
 /// Why the iterations of a loop have to run in order.

@@ -21,15 +21,20 @@ const MAX_COST: f64 = 64.0;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
-    with_body(program, |program, body| {
-        rewrite_downwards(body, &mut facts, &mut |mut stmt, facts, out| {
-            if let StmtKind::For(each) = &mut stmt.kind {
-                sink(&mut each.body, program, facts);
-            }
-            out.push(stmt);
-        });
-    });
+    with_body(program, |program, body| block(body, program, &mut facts));
     Ok(())
+}
+
+/// As [`run`], for a block at whose start `facts` hold.
+pub fn block(body: &mut Block, program: &Program, facts: &mut Facts) {
+    let mark = facts.mark();
+    rewrite_downwards(body, facts, &mut |mut stmt, facts, out| {
+        if let StmtKind::For(each) = &mut stmt.kind {
+            sink(&mut each.body, program, facts);
+        }
+        out.push(stmt);
+    });
+    facts.leave(mark);
 }
 
 fn sink(body: &mut Block, program: &Program, facts: &Facts) {

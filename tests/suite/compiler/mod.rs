@@ -7,6 +7,8 @@ mod long;
 mod mapping;
 mod numerical;
 mod patterns;
+mod polybench;
+mod restructuring;
 mod shared_memory;
 mod stages;
 mod toolkit;

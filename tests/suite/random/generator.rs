@@ -13,26 +13,29 @@ pub const VECTORS: [usize; 4] = [0, 1, 2, 2];
 const SIZES: [usize; 18] = [0, 1, 1, 2, 3, 4, 5, 7, 8, 8, 12, 16, 17, 33, 40, 64, 301, 1030];
 /// About the most iterations of one nest.
 const MAX_TRIPS: usize = 20_000;
+/// The seeds from this one on make only the nests of `nests.rs`, at these sizes.
+pub const LINEAR_SEEDS: u64 = 1_000_000;
+const LINEAR_SIZES: [usize; 8] = [2, 4, 11, 12, 13, 17, 19, 20];
 
 type Matrix = (View<i32, 2, Mutable>, [usize; 2]);
 type Vector = (View<i32, 1, Mutable>, usize);
 
 /// What a statement can name.
 #[derive(Clone, Default)]
-struct Scope {
+pub struct Scope {
     /// Each is below the size at the position beside it.
     counters: Vec<(Value<usize>, usize)>,
-    matrices: Vec<Matrix>,
-    vectors: Vec<Vector>,
+    pub matrices: Vec<Matrix>,
+    pub vectors: Vec<Vector>,
     variables: Vec<View<i32, 0, Mutable>>,
     trips: usize,
     depth: usize,
 }
 
-struct Generator<'a> {
-    b: &'a Builder,
+pub struct Generator<'a> {
+    pub b: &'a Builder,
     random: RefCell<SmallRng>,
-    sizes: [Value<usize>; 3],
+    pub sizes: [Value<usize>; 3],
     values: [usize; 3],
 }
 
@@ -46,8 +49,9 @@ pub fn padding(seed: u64) -> usize {
 /// the sizes to run it at.
 pub fn generate(seed: u64) -> nestrel::Result<(Kernel, [usize; 3])> {
     let mut random = SmallRng::seed_from_u64(seed);
+    let choices = if seed < LINEAR_SEEDS { &SIZES[..] } else { &LINEAR_SIZES };
     let values = loop {
-        let values = [(); 3].map(|()| SIZES[random.random_range(0..SIZES.len())]);
+        let values = [(); 3].map(|()| choices[random.random_range(0..choices.len())]);
         if MATRICES.iter().all(|&[m, n]| values[m] * values[n] <= MAX_TRIPS) {
             break values;
         }
@@ -73,7 +77,11 @@ pub fn generate(seed: u64) -> nestrel::Result<(Kernel, [usize; 3])> {
             ..Scope::default()
         };
         for _ in 0..=generator.below(4) {
-            generator.statement(&mut scope);
+            if seed < LINEAR_SEEDS {
+                generator.statement(&mut scope);
+            } else {
+                generator.linear_nest(&scope);
+            }
         }
         (scope.variables[0].get([]), scope.variables[1].get([]))
     })?;
@@ -81,11 +89,11 @@ pub fn generate(seed: u64) -> nestrel::Result<(Kernel, [usize; 3])> {
 }
 
 impl Generator<'_> {
-    fn below(&self, limit: usize) -> usize {
+    pub fn below(&self, limit: usize) -> usize {
         self.random.borrow_mut().random_range(0..limit)
     }
 
-    fn pick<T: Copy>(&self, items: &[T]) -> T {
+    pub fn pick<T: Copy>(&self, items: &[T]) -> T {
         // The newest is the likeliest, so that statements feed one another.
         items[if self.below(3) == 0 { items.len() - 1 } else { self.below(items.len()) }]
     }

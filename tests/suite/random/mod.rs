@@ -3,6 +3,7 @@
 //! `NESTREL_SEEDS=FIRST..END` runs other seeds than the usual ones.
 
 mod generator;
+mod nests;
 
 use std::ops::Range;
 
@@ -12,7 +13,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
 
-use self::generator::{MATRICES, VECTORS, generate, padding};
+use self::generator::{LINEAR_SEEDS, MATRICES, VECTORS, generate, padding};
 
 type Outcome = Result<(Vec<Vec<i32>>, [i32; 2]), nestrel::Error>;
 /// What becomes of a kernel before the device runs it.
@@ -96,6 +97,10 @@ device_tests! {
         agree(device, 0..600, AS_BUILT);
     }
 
+    fn linear_nests_agree(device) {
+        agree(device, LINEAR_SEEDS..LINEAR_SEEDS + 150, AS_BUILT);
+    }
+
     fn imported_programs_agree(device) {
         agree(device, 0..24, crate::import::reimported);
     }
@@ -105,5 +110,9 @@ device_tests! {
     ["cpu", "cuda"]
     fn compiled_programs_agree(device) {
         agree(device, 600..720, AS_BUILT);
+    }
+
+    fn compiled_linear_nests_agree(device) {
+        agree(device, LINEAR_SEEDS + 150..LINEAR_SEEDS + 174, AS_BUILT);
     }
 }

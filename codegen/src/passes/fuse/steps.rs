@@ -65,12 +65,7 @@ fn join(stmt: &Stmt, facts: &mut Facts, out: &mut Writer<'_>) -> Option<()> {
     let rounds = (&each.count - 1).maximum(&Index::ZERO).floor_div(&2.into());
     let any = out.non_negative(&rounds - 1);
     let joined = out.nested(|out| {
-        let Array { name, ty, shape, .. } = out.program[a].clone();
-        let c = out.alloc(Array::temporary(name, ty, shape.clone(), Space::Unplaced));
-        out.sweep(&shape, Vec::new(), &|out, index| {
-            let value = out.load(Access { array: a, index: index.clone() });
-            out.store(Access { array: c, index }, value);
-        });
+        let c = out.copy_of(a);
         out.repeat(&each.name, rounds.clone(), Mapping::Serial, |out, _| {
             for stores_to_c in [true, false] {
                 let start = out.block.len();

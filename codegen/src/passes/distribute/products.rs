@@ -1,0 +1,90 @@
+//! Splits a parallel loop around several nests, if one of them is a product of matrices or the
+//! like, which runs far faster as a band of its own.
+//!
+//! ```text
+//! for i in 0..M {                            for i in 0..M { for j in 0..N { c[[i, j]] *= s; } }
+//!     for j in 0..N { c[[i, j]] *= s; }  =>  for i in 0..M { for j in 0..N { for k .. } }
+//!     for j in 0..N { for k .. }
+//! }
+//! ```
+
+use nestrel_dsl::Result;
+use nestrel_dsl::ir::*;
+
+use super::{bind_users, crossing, write};
+use crate::analysis::band::{free_band, is_free};
+use crate::analysis::effects::{Effects, contains, is_loop};
+use crate::analysis::facts::{Facts, rewrite_upwards};
+use crate::analysis::slices::{Set, Slices};
+use crate::passes::fuse;
+use crate::pipeline::Context;
+use crate::rewrite::{Writer, with_body};
+
+/// A product with fewer terms than this in each sum does not repay a trip through memory.
+const LONG_SUM: f64 = 32.0;
+
+pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
+    let (mut facts, on_gpu) = (context.facts(program), context.target.gpu().is_some());
+    let mut changed = false;
+    with_body(program, |program, body| {
+        rewrite_upwards(body, &mut facts, &mut |stmt, facts, out| match split(
+            &stmt,
+            on_gpu,
+            facts,
+            &mut Writer::new(program, out, stmt.at),
+        ) {
+            Some(()) => changed = true,
+            None => out.push(stmt),
+        });
+    });
+    // What stood before a product, such as scaling its sums, can now join it.
+    if changed { fuse::run(program, context) } else { Ok(()) }
+}
+
+fn is_deep(stmt: &Stmt) -> bool {
+    free_band(stmt).pop().is_some_and(|each| contains(&each.body, &is_loop))
+}
+
+fn split(stmt: &Stmt, on_gpu: bool, facts: &Facts, out: &mut Writer<'_>) -> Option<()> {
+    let StmtKind::For(each) = &stmt.kind else { return None };
+    if !is_free(each) || each.body.len() < 2 || !each.body.iter().any(is_deep) {
+        return None;
+    }
+    let mut slices = Slices::of(&each.body, true, out.program)?;
+    slices.order_as_written(|_| true);
+    bind_users(&mut slices, each, out.program, facts);
+    let of_nests = |test: &dyn Fn(&Stmt) -> bool| {
+        slices.tops().filter(|(stmt, _)| test(stmt)).fold(0, |set, (_, slice)| set | slice)
+    };
+    let groups: Vec<_> = slices.groups().into_iter().map(|(group, _)| group).collect();
+    let mut pieces = joined(&groups, of_nests(&|stmt| !free_band(stmt).is_empty()));
+    if !crossing(&slices, &pieces).is_empty() {
+        pieces = joined(&groups, of_nests(&|stmt| on_gpu && is_product(stmt, each.var, facts)));
+    }
+    (pieces.len() > 1 && !Effects::of_stmt(stmt, out.program).waits)
+        .then(|| write(each, &slices, &pieces, out))
+}
+
+/// Joins neighbouring groups, but for those with any of the slices that should stand `alone`.
+fn joined(groups: &[Set], alone: Set) -> Vec<Set> {
+    let runs = groups.chunk_by(|a, b| (a | b) & alone == 0);
+    runs.map(|run| run.iter().fold(0, |piece, group| piece | group)).collect()
+}
+
+/// Whether `stmt` is a band of long sums over a matrix that is the same for each value of `outer`.
+fn is_product(stmt: &Stmt, outer: Var, facts: &Facts) -> bool {
+    let band = free_band(stmt);
+    let Some(last) = band.last() else { return false };
+    let mut loops = last.body.iter().filter(|stmt| stmt.blocks().next().is_some());
+    let (Some(Stmt { kind: StmtKind::For(sum), .. }), None) = (loops.next(), loops.next()) else {
+        return false;
+    };
+    let reuses = |kind: &StmtKind| {
+        let StmtKind::Load { from, .. } = kind else { return false };
+        let follows = |var| from.index.iter().any(|index| index.mentions(var));
+        follows(sum.var) && follows(last.var) && !follows(outer)
+    };
+    facts.estimate(&sum.count) >= LONG_SUM
+        && !contains(&sum.body, &is_loop)
+        && contains(&sum.body, &reuses)
+}

@@ -1,0 +1,54 @@
+//! PolyBench, against the same text as plain Rust.
+
+#[allow(dead_code, unused_imports, reason = "the benchmark uses the rest")]
+#[path = "../../../benches/bench/polybench/algorithms/mod.rs"]
+mod algorithms;
+
+use nestrel::Device;
+
+use self::algorithms::Algorithm;
+use crate::harness::Outcome;
+
+fn agrees(algorithm: &Algorithm, sizes: &[usize], device: &Device) -> Outcome {
+    let mut resident = (algorithm.upload)(device, sizes)?;
+    resident.call(device)?;
+    let (error, right) = algorithms::compare(&resident.outputs()?, &(algorithm.plain)(sizes).0);
+    assert!(right, "{} at {sizes:?} is {error:e} from plain Rust", algorithm.name);
+    Ok(())
+}
+
+macro_rules! each_algorithm {
+    ($($name:ident)*) => {
+        const NAMES: &[&str] = &[$(stringify!($name)),*];
+
+        device_tests! {$(
+            fn $name(device) {
+                let found = algorithms::all().find(|each| each.name == stringify!($name));
+                let algorithm = found.ok_or("there is no such algorithm")?;
+                for least in [3, 37] {
+                    agrees(algorithm, &algorithm.small(least), device)?;
+                }
+            }
+        )*}
+    };
+}
+
+each_algorithm! {
+    gemm two_mm three_mm symm syrk syr2k trmm doitgen atax bicg mvt gesummv gemver covariance
+    correlation cholesky lu ludcmp trisolv durbin gramschmidt jacobi_1d jacobi_2d heat_3d seidel_2d
+    fdtd_2d adi deriche floyd_warshall nussinov
+}
+
+host_tests! {
+    fn all_thirty_are_tested() {
+        assert_eq!(algorithms::all().map(|each| each.name).collect::<Vec<_>>(), NAMES);
+        assert_eq!(NAMES.len(), 30);
+    }
+
+    fn the_heaviest_nest_of_each_is_parallel() {
+        for algorithm in algorithms::all() {
+            let share = algorithm.parallel_share(&Device::simulator())?;
+            assert!(share > 0.95, "only {share:.2} of {} is parallel", algorithm.name);
+        }
+    }
+}
