@@ -31,10 +31,11 @@ pub const TO_AFFINE: &[Pass] = passes! {
 
 /// Finds the parallelism and decides where it runs, which leaves the `tiled` stage.
 pub const TO_TILED: &[Pass] = passes! {
-    InOrder: parallelise::run, distribute::serial::run, snapshot::run, sink::run, interchange::run;
+    InOrder: parallelise::run, snapshot::run, distribute::serial::run, sink::run, interchange::run;
     InOrder: promote::run, split_range::run, skew::run, carry::run, simplify::run, dead_code::run;
     InOrder: parallelise::run, privatise::run;
-    InOrder: ping_pong::run, fuse::run, fuse::run, fuse::steps::run, distribute::products::run;
+    InOrder: ping_pong::run, fuse::run, fuse::run, fuse::steps::run, fuse::siblings::run;
+    InOrder: distribute::products::run;
     InOrder: split_views::run, unroll::run, simplify::run, dead_code::run, sink::run;
     InOrder: scatter::run, parallelise::run, accumulate::run, parallelise::honour_attributes;
     InOrder: explain::serial_loops, flatten::run, map::run, explain::parallel_share, gather::run;
@@ -42,7 +43,7 @@ pub const TO_TILED: &[Pass] = passes! {
 
 /// Writes what each thread and the host do, which leaves the `gpu` stage.
 pub const TO_GPU: &[Pass] = passes! {
-    Launches: launch::run, vectorise::run, printing::run;
+    Launches: launch::run, prefetch::run, vectorise::run, printing::run;
     Launches: transfers::run, explain::transfers_and_checks, faults::run;
     Scheduled: arguments::run;
 };

@@ -110,19 +110,14 @@ impl<'a> Writer<'a> {
         });
     }
 
-    /// Appends parallel loops that copy an array to another of its shape.
-    pub fn copy(&mut self, from: ArrayId, to: ArrayId) {
-        self.sweep(&self.program[from].shape.clone(), Vec::new(), &|out, index| {
-            let value = out.load(Access { array: from, index: index.clone() });
-            out.store(Access { array: to, index }, value);
-        });
-    }
-
     /// Makes a temporary that starts as a copy of `array`.
     pub fn copy_of(&mut self, array: ArrayId) -> ArrayId {
         let Array { name, ty, shape, .. } = self.program[array].clone();
-        let copy = self.alloc(Array::temporary(name, ty, shape, Space::Unplaced));
-        self.copy(array, copy);
+        let copy = self.alloc(Array::temporary(name, ty, shape.clone(), Space::Unplaced));
+        self.sweep(&shape, Vec::new(), &|out, index| {
+            let value = out.load(Access { array, index: index.clone() });
+            out.store(Access { array: copy, index }, value);
+        });
         copy
     }
 

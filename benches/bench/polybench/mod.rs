@@ -111,6 +111,11 @@ impl Run<'_> {
         if chosen.is_empty() {
             return Ok(());
         }
+        if cfg!(debug_assertions) {
+            eprintln!(
+                "warning: this is not a release build, so plain Rust is slower than it should be"
+            );
+        }
         let pool = ThreadPoolBuilder::new().num_threads(self.jobs).build()?;
         let wanted = |each: &&Algorithm| chosen.iter().any(|it| it.algorithm.name == each.name);
         let wanted: Vec<_> = algorithms::all().filter(wanted).collect();
@@ -140,6 +145,9 @@ impl Run<'_> {
                             ("plain Rust".into(), plain.time.as_secs_f64() * 1e6);
                         row.peers.push(Peer { name, microseconds, first_call_ms: None });
                     } else if let Some(peers) = &mut peers {
+                        let replayed = self.time_replayed(&mut resident, &device)?;
+                        row.microseconds =
+                            row.microseconds.into_iter().chain(replayed).reduce(f64::min);
                         time_peers(row, plain, &resident.inputs(), peers)?;
                     }
                     Ok(())
@@ -190,6 +198,16 @@ impl Run<'_> {
             return microseconds(&mut |device| resident.call(device), device, self.method);
         }
         Ok(median.as_secs_f64() * 1e6)
+    }
+
+    /// The time of one call from a graph, as the peers' may be, if the call can be recorded.
+    fn time_replayed(&self, resident: &mut Resident, device: &Device) -> Result<Option<f64>> {
+        let Ok(mut graph) = device.record(|| resident.call(device)) else { return Ok(None) };
+        let batch = |calls| {
+            (0..calls).try_for_each(|_| graph.replay())?;
+            Ok(device.synchronize()?)
+        };
+        self.method.microseconds(batch).map(Some)
     }
 }
 

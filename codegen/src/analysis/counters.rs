@@ -19,6 +19,11 @@ pub fn counters(body: &[Stmt], program: &Program) -> FxHashSet<ArrayId> {
             let counts = |value: Value| {
                 let index = definitions.index(value);
                 let own = |atom: &Atom| matches!(*atom, Atom::Var(var) if definitions.loads(var.into(), to.array));
+                let is_flag = |var: Var| matches!(definitions.rvalue(var.into()), Some(Rvalue::Op(Op::Cast, from)) if from[0].ty() == Type::Bool);
+                // A flag that is added counts as the 1 that it may be.
+                let flags = index.terms().iter().map(|term| Index::from(term.clone()));
+                let flags = flags.filter(|term| term.as_var().is_some_and(is_flag));
+                let index = flags.fold(index.clone(), |index, flag| index - flag + 1);
                 match index.without_constant().as_atom() {
                     Some(atom) => own(atom) && index.constant_part() <= 1,
                     None => index.as_constant().is_some_and(|start| start <= MAX_COUNT),

@@ -123,3 +123,28 @@ pub fn read_first(block: &[Stmt], program: &Program) -> BTreeSet<ArrayId> {
     }
     read
 }
+
+/// The arrays in which no element is still unwritten when `program` first reads any: its arguments,
+/// and the temporaries that one statement fills before that.
+pub fn filled(program: &Program) -> BTreeSet<ArrayId> {
+    let mut found: BTreeSet<_> = program.signature.arrays().map(|(array, _)| array).collect();
+    let mut blocks = vec![&program.body];
+    walk(&program.body, &mut |stmt| blocks.extend(stmt.blocks()));
+    for block in blocks {
+        let mut unread = BTreeSet::new();
+        for stmt in block {
+            match stmt.kind {
+                StmtKind::Alloc(array) if program[array].rank() > 0 => _ = unread.insert(array),
+                _ if unread.is_empty() => {}
+                _ => {
+                    let reads = Effects::of_stmt(stmt, program).reads;
+                    unread.retain(|array| !reads.contains(array));
+                    found.extend(
+                        overwritten(stmt, program).into_iter().filter(|it| unread.remove(it)),
+                    );
+                }
+            }
+        }
+    }
+    found
+}

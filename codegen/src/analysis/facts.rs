@@ -23,18 +23,21 @@ pub struct Facts {
     relations_of: FxHashMap<Var, Vec<usize>>,
     truths: Scoped<Var, bool>,
     definitions: FxHashMap<Var, Rvalue>,
+    /// Likely values: for a counter, the middle of its loop.
+    middles: Scoped<Var, i128>,
 }
 
 /// A point to which [`Facts::leave`] can return.
 #[derive(Clone, Copy)]
-pub struct Mark([usize; 3]);
+pub struct Mark([usize; 4]);
 
 impl Facts {
     pub fn mark(&self) -> Mark {
-        Mark([self.ranges.mark(), self.relations.len(), self.truths.mark()])
+        Mark([self.ranges.mark(), self.relations.len(), self.truths.mark(), self.middles.mark()])
     }
 
-    pub fn leave(&mut self, Mark([ranges, relations, truths]): Mark) {
+    pub fn leave(&mut self, Mark([ranges, relations, truths, middles]): Mark) {
+        self.middles.restore(middles);
         self.ranges.restore(ranges);
         self.truths.restore(truths);
         for relation in self.relations.drain(relations..) {
@@ -74,6 +77,9 @@ impl Facts {
         if let Some(range) = self.range_of_result(var.ty, value).filter(|range| range.fits(var.ty))
         {
             self.ranges.insert(var, range);
+        }
+        if let Rvalue::Index(index) = value {
+            self.middles.insert(var, index.eval(&|var| self.likely(var)));
         }
         self.definitions.insert(var, value.clone());
     }
@@ -118,6 +124,7 @@ impl Facts {
 
     /// Learns that `var` lies in `0..count`.
     pub fn count(&mut self, var: Var, count: &Index) {
+        self.middles.insert(var, (self.estimate(count) / 2.0) as i128);
         self.set_range(var, self.counter_range(count));
         self.assume(count - 1 - Index::from(var));
     }
@@ -263,19 +270,25 @@ impl Facts {
         Some(index.with(var, &end))
     }
 
+    fn likely(&self, var: Var) -> i128 {
+        let Interval { min, max } = self.range_of(var);
+        let vague = max > (min.max(0) + 1).saturating_mul(1 << 24);
+        match self.middles.get(&var) {
+            Some(&middle) => middle.min(max).max(min),
+            None if vague => min.max(UNKNOWN_SIZE as i128),
+            None => (min + max + 1) / 2,
+        }
+    }
+
     /// A likely value of a count or an extent, for cost models.
     pub fn estimate(&self, index: &Index) -> f64 {
-        let likely = |var| {
-            let Interval { min, max } = self.range_of(var);
-            let vague = max > (min.max(0) + 1).saturating_mul(1 << 24);
-            if vague { min.max(UNKNOWN_SIZE as i128) } else { (min + max + 1) / 2 }
-        };
-        let mut value = index.eval(&likely) as f64;
+        let mut value = index.eval(&|var| self.likely(var)) as f64;
         // The last piece of something that was cut into pieces is half of one, on average.
         if let Some(Atom::Min(pair)) = index.as_atom() {
             value = pair
                 .iter()
                 .filter_map(Index::as_constant)
+                .filter(|&most| most < i32::MAX.into())
                 .fold(value, |value, most| value.max(most as f64 / 2.0));
         }
         // A difference of unknown values, such as the length of a sparse row, is seldom zero.

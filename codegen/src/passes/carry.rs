@@ -9,7 +9,7 @@
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
-use crate::analysis::effects::{Effects, access_of};
+use crate::analysis::effects::Effects;
 use crate::analysis::facts::{Facts, rewrite_downwards};
 use crate::pipeline::Context;
 use crate::rewrite::{Writer, with_body};
@@ -43,11 +43,13 @@ fn carry(each: &mut Loop, array: ArrayId, effects: &Effects, out: &mut Writer<'_
         (at_iteration(Index::from(each.var) - 1), at_iteration(Index::constant(-1)));
     let varies = |index: &Index| index.any_var(&|var| effects.defines.contains(&var));
     let reloads = |stmt: &Stmt| matches!(&stmt.kind, StmtKind::Load { from, mask: Value::TRUE, .. } if *from == previous);
-    let load = each.body[..store]
-        .iter()
-        .position(reloads)
-        .filter(|_| previous != to && !first.index.iter().any(varies))?;
-    let Array { name, ty, .. } = out.program[access_of(&each.body[load])?.0.array].clone();
+    // After the store, the element before it still holds what it did, if it surely is another.
+    let mut gaps = to.index.iter().zip(&previous.index).map(|(a, b)| (a - b).as_constant());
+    let end = if gaps.any(|gap| gap.is_some_and(|gap| gap != 0)) { each.body.len() } else { store };
+    if !each.body[..end].iter().any(reloads) || previous == to || first.index.iter().any(varies) {
+        return None;
+    }
+    let Array { name, ty, .. } = out.program[array].clone();
     let (last, start, mask) = (
         out.scalar(&name, ty, Space::Unplaced),
         out.program.new_var(ty),
@@ -55,10 +57,11 @@ fn carry(each: &mut Loop, array: ArrayId, effects: &Effects, out: &mut Writer<'_
     );
     out.push(StmtKind::Load { var: start, from: first, mask });
     out.store(last.clone(), start.into());
-    let remember = StmtKind::Store { to: last.clone(), value }.at(each.body[store].at);
-    each.body.insert(store, remember);
-    if let StmtKind::Load { from, .. } = &mut each.body[load].kind {
-        *from = last;
+    for stmt in each.body[..end].iter_mut().filter(|stmt| reloads(stmt)) {
+        if let StmtKind::Load { from, .. } = &mut stmt.kind {
+            *from = last.clone();
+        }
     }
+    each.body.insert(end, StmtKind::Store { to: last, value }.at(each.body[store].at));
     Some(())
 }

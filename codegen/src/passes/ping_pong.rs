@@ -12,6 +12,7 @@ use nestrel_dsl::ir::*;
 
 use crate::analysis::band::free_band;
 use crate::analysis::coverage::Sweep;
+use crate::analysis::effects::Effects;
 use crate::analysis::facts::{Facts, rewrite_upwards};
 use crate::analysis::work::size;
 use crate::pipeline::Context;
@@ -35,32 +36,32 @@ fn alternate(stmt: &Stmt, out: &mut Writer<'_>) -> Option<()> {
     let StmtKind::For(each @ Loop { mapping: Mapping::Serial, .. }) = &stmt.kind else {
         return None;
     };
-    let (position, [a, b]) = each
-        .body
-        .iter()
-        .enumerate()
-        .find_map(|(at, stmt)| Some((at, swapped(stmt, out.program)?)))?;
-    let declared_inside = each
-        .body
-        .iter()
-        .any(|stmt| matches!(stmt.kind, StmtKind::Alloc(array) if array == a || array == b));
-    if declared_inside || size(&each.body) > MAX_SIZE {
+    let [a, b] = each.body.iter().find_map(|stmt| swapped(stmt, out.program))?;
+    // An array that each step declares holds nothing from the last, so one can serve them all.
+    let is_declaration =
+        |stmt: &Stmt| matches!(stmt.kind, StmtKind::Alloc(it) if it == a || it == b);
+    let (declared, body): (Block, Block) = each.body.iter().cloned().partition(is_declaration);
+    let inside = Effects::of_stmt(stmt, out.program).defines;
+    let varies = out.program[a].shape.iter().any(|it| it.any_var(&|var| inside.contains(&var)));
+    if varies || size(&body) > MAX_SIZE {
         return None;
     }
+    let position = body.iter().position(|stmt| swapped(stmt, out.program).is_some())?;
+    out.block.extend(declared);
     let count = each.count.maximum(&Index::ZERO);
     out.repeat(&each.name, count.floor_div(&2.into()), Mapping::Serial, |out, pair| {
         let mut renaming = Renaming::default();
         for (step, roles) in [(0, [b, a]), (1, [a, b])] {
             renaming.set(each.var, &pair * 2 + step);
-            renaming.copy(&each.body[..position], out.program, out.block);
+            renaming.copy(&body[..position], out.program, out.block);
             renaming.set_array(a, roles[0]);
             renaming.set_array(b, roles[1]);
-            renaming.copy(&each.body[position + 1..], out.program, out.block);
+            renaming.copy(&body[position + 1..], out.program, out.block);
         }
     });
     let odd = out.non_negative(count.floor_mod(&2.into()) - 1);
-    let last = out
-        .nested(|out| Renaming::of(each.var, count - 1).copy(&each.body, out.program, out.block));
+    let last =
+        out.nested(|out| Renaming::of(each.var, count - 1).copy(&body, out.program, out.block));
     out.guard(odd, last);
     Some(())
 }

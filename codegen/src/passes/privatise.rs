@@ -68,9 +68,18 @@ fn free(stmt: &Stmt, loops: &[&Loop], program: &mut Program, facts: &mut Facts) 
         copies.push((own, array));
     }
     out.block.extend(renaming.apply(body.clone(), out.program));
-    let is_last = out.all_non_negative(loops.iter().map(|it| Index::from(it.var) + 1 - &it.count));
-    let hand_back = out.nested(|out| copies.iter().for_each(|&(own, array)| out.copy(own, array)));
-    out.guard(is_last, hand_back);
+    for (own, array) in copies {
+        let shape = out.program[own].shape.clone();
+        out.sweep(&shape, Vec::new(), &|out, index| {
+            let is_last =
+                out.all_non_negative(loops.iter().map(|it| Index::from(it.var) + 1 - &it.count));
+            let hand_back = out.nested(|out| {
+                let value = out.load(Access { array: own, index: index.clone() });
+                out.store(Access { array, index }, value);
+            });
+            out.guard(is_last, hand_back);
+        });
+    }
     let wrap = |body, (each, mapping): (&&Loop, Mapping)| {
         vec![for_loop(each.var, &each.name, each.count.clone(), mapping, body).at(stmt.at)]
     };

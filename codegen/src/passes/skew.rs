@@ -135,9 +135,13 @@ fn perfect(
     for ((each, code), count) in pieces.into_iter().zip(counts).rev() {
         let start = &end - count;
         let then = match each {
-            Some(each) => {
-                Renaming::of(each.var, Index::from(counter) - &start).apply(each.body, program)
-            }
+            Some(each) => Writer::new(program, &mut point, at).nested(|out| {
+                Renaming::of(each.var, Index::from(counter) - &start).copy(
+                    &each.body,
+                    out.program,
+                    out.block,
+                )
+            }),
             None => code,
         };
         rest = Some(match rest {

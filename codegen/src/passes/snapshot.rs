@@ -6,11 +6,12 @@
 //! for i in 0..N - 1 { a[i] += a[i + 1]; }    =>    for i in 0..N - 1 { a[i] += old[i + 1]; }
 //! ```
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
+use crate::analysis::coverage::filled;
 use crate::analysis::dependence::Dependences;
 use crate::analysis::effects::{Effects, access_of, access_of_mut};
 use crate::analysis::facts::Facts;
@@ -24,10 +25,12 @@ const SHORT: f64 = 8.0;
 const MAX_WASTE: f64 = 4.0;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
-    let mut facts = context.facts(program);
+    let (mut facts, filled) = (context.facts(program), filled(program));
     with_body(program, |program, body| {
         // Inside a parallel loop, the copy would read what other iterations write.
-        rewrite_serial_loops(body, 1.0, &mut facts, &mut |stmt, facts| free(stmt, program, facts));
+        rewrite_serial_loops(body, 1.0, &mut facts, &mut |stmt, facts| {
+            free(stmt, &filled, program, facts)
+        });
     });
     Ok(())
 }
@@ -55,7 +58,12 @@ fn early_loads(
     (!sees_a_write).then_some(loads)
 }
 
-fn free(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block> {
+fn free(
+    stmt: &Stmt,
+    filled: &BTreeSet<ArrayId>,
+    program: &mut Program,
+    facts: &mut Facts,
+) -> Option<Block> {
     let StmtKind::For(each) = &stmt.kind else { return None };
     let effects = Effects::of_stmt(stmt, program);
     if effects.repeats || effects.waits || facts.estimate(&each.count) < SHORT {
@@ -66,8 +74,8 @@ fn free(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block> 
         let is_read =
             |stmt: &Stmt| access_of(stmt).is_some_and(|(at, writes)| !writes && at.array == array);
         let reads = total(std::slice::from_ref(stmt), facts, &|stmt| is_read(stmt).into());
-        // Only an argument is sure to have no unwritten element.
-        if program[array].origin != Origin::Param
+        if !filled.contains(&array)
+            || program[array].space == Space::Private
             || facts.estimate(&program[array].element_count()) > MAX_WASTE * reads
         {
             return None;

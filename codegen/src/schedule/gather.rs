@@ -144,7 +144,9 @@ impl Gatherer<'_> {
             let runs_ahead = !effects.is_ordered()
                 && !effects.shares_data_with(&held)
                 && (harmless || !held.checks);
-            if stands_alone || !runs_ahead {
+            // A group that has nothing to do with a kernel waits, and may be joined by more.
+            let overtakes = is_kernel(&stmt.kind) && !held.is_ordered();
+            if stands_alone && !overtakes || !runs_ahead {
                 self.close(std::mem::take(&mut group), block);
                 held = Effects::default();
             }

@@ -11,6 +11,7 @@ pub mod fold;
 pub mod gather;
 pub mod launch;
 pub mod map;
+pub mod prefetch;
 pub mod printing;
 mod tile;
 pub mod transfers;

@@ -9,6 +9,7 @@ mod numerical;
 mod patterns;
 mod polybench;
 mod restructuring;
+mod serial_loops;
 mod shared_memory;
 mod stages;
 mod toolkit;

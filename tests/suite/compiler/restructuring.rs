@@ -145,6 +145,21 @@ cases! {
         }
     } => "i";
 
+    fn neighbouring_nests_are_joined {
+        for i in 0..N { x[i] *= 3; }
+        for i in 0..N {
+            for k in 0..N { x[i] += a[[i, k]] * y[k]; }
+        }
+    } => "";
+
+    fn a_nest_that_reads_all_of_the_last_is_not {
+        for i in 0..N { x[i] *= 3; }
+        for i in 0..N {
+            y[i] = x[i];
+            for k in 0..N { y[i] += a[[i, k]] * x[k]; }
+        }
+    } => "";
+
     fn a_range_is_split_at_the_row_that_all_read {
         for k in 0..N {
             for i in 0..N {

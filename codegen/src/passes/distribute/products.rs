@@ -16,7 +16,6 @@ use crate::analysis::band::{free_band, is_free};
 use crate::analysis::effects::{Effects, contains, is_loop};
 use crate::analysis::facts::{Facts, rewrite_upwards};
 use crate::analysis::slices::{Set, Slices};
-use crate::passes::fuse;
 use crate::pipeline::Context;
 use crate::rewrite::{Writer, with_body};
 
@@ -25,20 +24,14 @@ const LONG_SUM: f64 = 32.0;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let (mut facts, on_gpu) = (context.facts(program), context.target.gpu().is_some());
-    let mut changed = false;
     with_body(program, |program, body| {
-        rewrite_upwards(body, &mut facts, &mut |stmt, facts, out| match split(
-            &stmt,
-            on_gpu,
-            facts,
-            &mut Writer::new(program, out, stmt.at),
-        ) {
-            Some(()) => changed = true,
-            None => out.push(stmt),
+        rewrite_upwards(body, &mut facts, &mut |stmt, facts, out| {
+            if split(&stmt, on_gpu, facts, &mut Writer::new(program, out, stmt.at)).is_none() {
+                out.push(stmt);
+            }
         });
     });
-    // What stood before a product, such as scaling its sums, can now join it.
-    if changed { fuse::run(program, context) } else { Ok(()) }
+    Ok(())
 }
 
 fn is_deep(stmt: &Stmt) -> bool {

@@ -9,6 +9,7 @@
 //! ```
 
 mod producer;
+pub mod siblings;
 pub mod steps;
 
 use nestrel_dsl::Result;
@@ -117,7 +118,10 @@ impl Producer {
             total(&self.body, facts, &|stmt| matches!(stmt.kind, StmtKind::Load { .. }).into());
         let cost = work(&self.body, program, facts) + LOAD * loads;
         let repeated = reads / elements - 1.0;
+        // Sums for a few elements would size the threads of a nest over all the others.
+        let is_sparse = contains(&self.body, &is_loop) && self.points(facts) < elements / 2.0;
         sites * size(&self.body) <= MAX_COPIED
+            && (sites == 0 || !is_sparse)
             && (sites == 0 || size(&self.body) <= MAX_PRODUCER)
             && (window <= MAX_WINDOW || !contains(&self.body, &is_loop))
             && repeated * cost <= ROUND_TRIP

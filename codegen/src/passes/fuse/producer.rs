@@ -89,6 +89,16 @@ impl Producer {
         })
     }
 
+    /// About how many elements it stores.
+    pub fn points(&self, facts: &Facts) -> f64 {
+        match &self.region {
+            Region::Whole(sweep) => {
+                sweep.digits.iter().map(|it| facts.estimate(&it.count)).product()
+            }
+            Region::Box(axes) => axes.iter().map(|(_, count)| facts.estimate(count)).product(),
+        }
+    }
+
     pub fn is_read_by(&self, stmt: &Stmt) -> bool {
         access_of(stmt).is_some_and(|(access, writes)| !writes && access.array == self.target.array)
     }

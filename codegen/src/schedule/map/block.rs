@@ -3,6 +3,7 @@
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
+use super::loops::join_short_folds;
 use super::placement::outermost;
 use super::{Mapper, asks, serialise};
 use crate::analysis::band::{band, free_band};
@@ -24,6 +25,7 @@ impl Mapper<'_> {
             .target
             .gpu()
             .is_some_and(|gpu| blocks < 4.0 * f64::from(gpu.multiprocessors));
+        join_short_folds(body, self.program, self.facts);
         self.team = Team::for_body(body, few, self.program, self.facts);
         self.in_block(body)
     }

@@ -10,33 +10,43 @@
 //! ```
 
 mod block;
+mod loops;
 mod placement;
+mod resident;
+mod steps;
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 
 use nestrel_dsl::ir::*;
 use nestrel_dsl::{Error, ErrorKind, Result};
 
-use self::placement::Place;
+use self::placement::{Place, outermost};
+use super::WARP;
 use super::fold::team::Team;
 use super::fold::{bins, chunks};
 use super::tile::{Band, Worker};
 use crate::analysis::band::{band, is_free};
-use crate::analysis::effects::contains;
+use crate::analysis::coverage::filled;
+use crate::analysis::effects::is_loop;
 use crate::analysis::facts::{Facts, rewrite_downwards};
 use crate::pipeline::Context;
 use crate::rewrite::{for_loop, with_body};
+
+/// With fewer threads than this on each multiprocessor, each has to hide its own latency.
+const FEW_THREADS: f64 = 256.0;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
     if context.target.gpu().is_none() {
         drop_gpu_attributes(program);
     }
+    let filled = filled(program);
     with_body(program, |program, body| {
         rewrite_downwards(body, &mut facts.clone(), &mut |stmt, facts, out| {
             out.push(Band::join_folds(stmt, program, facts))
         });
-        Mapper { program, context, facts: &mut facts, team: None }.host(body)
+        Mapper { program, context, facts: &mut facts, team: None, filled, repeats: false }
+            .host(body)
     })
 }
 
@@ -57,6 +67,10 @@ struct Mapper<'a> {
     facts: &'a mut Facts,
     /// How the block that is being mapped shares its rows, if it accumulates along any.
     team: Option<Team>,
+    /// The arrays that have no unwritten element when they are first read.
+    filled: BTreeSet<ArrayId>,
+    /// Whether the statement that is being mapped lies in a loop of the host.
+    repeats: bool,
 }
 
 fn asks(kind: &StmtKind, mapping: Mapping) -> bool {
@@ -105,7 +119,17 @@ impl Mapper<'_> {
 
     fn host(&mut self, block: &mut Block) -> Result<()> {
         let mut statements = VecDeque::from(std::mem::take(block));
-        while let Some(stmt) = statements.pop_front() {
+        let joins_steps = self.repeats && self.context.target.gpu().is_some();
+        loop {
+            if let Some((ahead, steps)) =
+                joins_steps.then(|| self.small_steps(&mut statements)).flatten()
+            {
+                ahead.iter().for_each(|stmt| self.facts.pass(stmt));
+                block.extend(ahead);
+                let at = steps[0].at;
+                self.one_block(steps, at, block)?;
+            }
+            let Some(stmt) = statements.pop_front() else { return Ok(()) };
             if self.is_on_chip(&stmt.kind, &[Space::Shared, Space::Private]) {
                 // On-chip memory lasts only as long as a block does.
                 let at = stmt.at;
@@ -115,7 +139,6 @@ impl Mapper<'_> {
             let rewritten = self.place(stmt, block)?;
             rewritten.into_iter().rev().for_each(|stmt| statements.push_front(stmt));
         }
-        Ok(())
     }
 
     /// Appends one of the host's statements, mapped, or gives others to map in its place.
@@ -151,18 +174,31 @@ impl Mapper<'_> {
                 if let StmtKind::For(each) = &mut stmt.kind {
                     each.mapping = Mapping::Serial;
                 }
+                let outside = self.repeats;
+                self.repeats |= is_loop(&stmt.kind);
                 self.nested(&mut stmt, Self::host)?;
+                self.repeats = outside;
                 out.push(stmt);
             }
             Place::Threads if depth == 0 => {
-                self.context.notes.one_thread(&stmt, self.program, self.facts)?;
+                // Wide parallel loops in it were merely too brief to share out.
+                let mut widest = 0.0f64;
+                outermost(std::slice::from_ref(&stmt), self.facts, &mut |points| {
+                    widest = widest.max(points)
+                });
+                if widest < WARP.into() {
+                    self.context.notes.one_thread(&stmt, self.program, self.facts)?;
+                }
                 serialise(std::slice::from_mut(&mut stmt));
                 out.push(stmt);
             }
             Place::Threads => {
                 self.spread(&stmt, depth, if on_gpu { Worker::Grid } else { Worker::Core }, out)
             }
-            Place::Blocks if depth == 0 => self.one_block(vec![stmt], at, out)?,
+            Place::Blocks if depth == 0 => {
+                let body = self.with_resident_arrays(stmt);
+                self.one_block(body, at, out)?
+            }
             Place::Blocks => {
                 let band = Band::take(&stmt, depth, self.program, self.facts);
                 self.context.notes.mapped(
@@ -178,8 +214,16 @@ impl Mapper<'_> {
 
     /// Gives each point, or each tile of points, of the first `depth` loops to one worker.
     fn spread(&mut self, stmt: &Stmt, depth: usize, worker: Worker, out: &mut Block) {
-        let band = Band::take(stmt, depth, self.program, self.facts);
+        let mut band = Band::take(stmt, depth, self.program, self.facts);
         let names = band.names();
+        let gpu = self.context.target.gpu().filter(|_| worker == Worker::Grid);
+        if gpu.is_some_and(|gpu| {
+            band.points(self.facts) < FEW_THREADS * f64::from(gpu.multiprocessors)
+        }) {
+            let mark = band.enter(self.facts);
+            loops::batch_recurrences(&mut band.body, self.program, self.facts);
+            self.facts.leave(mark);
+        }
         let how = band.spread(worker, &self.context.target, self.program, self.facts, out);
         self.context.notes.mapped(&names, &self.program[stmt.at], &how);
     }

@@ -141,9 +141,12 @@ impl Mapper<'_> {
         }
         let (multiprocessors, cores) =
             (f64::from(gpu.multiprocessors), f64::from(gpu.multiprocessors) * 128.0);
-        let [by_threads, by_blocks] =
-            self.scattering(nest).map(|share| 1.0 + (UNCOALESCED - 1.0) * share);
-        let by_threads = 1.0 + (by_threads - 1.0) * (widest / f64::from(WARP)).min(1.0);
+        let (accesses, mut shares) = self.scattering(nest);
+        shares[0] *= (widest / f64::from(WARP)).min(1.0);
+        let [by_threads, by_blocks] = shares.map(|share| 1.0 + (UNCOALESCED - 1.0) * share);
+        // A multiprocessor serves one cache line in a cycle, and only short rows share lines.
+        let lines = if widest > f64::from(WARP) { accesses * points } else { 0.0 };
+        let least = shares.map(|share| share * lines / multiprocessors);
         let shares_loads = if nest.counters.len() > 1 { 0.5 } else { 1.0 };
         let width = (widest / 4.0).clamp(WARP.into(), MAX_THREADS.into());
         let in_block = span(body, width, self.program, self.facts) * by_blocks;
@@ -151,12 +154,15 @@ impl Mapper<'_> {
         let times = [
             (
                 Place::Threads,
-                (work * LATENCY).max(work * points * by_threads * shares_loads / cores),
+                (work * LATENCY)
+                    .max(work * points * by_threads * shares_loads / cores)
+                    .max(least[0] * shares_loads),
             ),
             (
                 Place::Blocks,
                 (in_block * LATENCY + (starts + 2.0) * BARRIER)
-                    .max((in_block + starts * JOINING) * points * width / cores),
+                    .max((in_block + starts * JOINING) * points * width / cores)
+                    .max(least[1]),
             ),
             (
                 Place::Host,
@@ -201,9 +207,9 @@ impl Mapper<'_> {
         (place, chunk)
     }
 
-    /// The shares of accesses that are scattered if neighbouring threads take neighbouring points
-    /// of the band, and if they take neighbouring iterations of the loops in it.
-    fn scattering(&mut self, nest: &Nest<'_>) -> [f64; 2] {
+    /// The accesses of one point, and the shares of them that are scattered if neighbouring threads
+    /// take neighbouring points of the band, and if they take neighbouring iterations of its loops.
+    fn scattering(&mut self, nest: &Nest<'_>) -> (f64, [f64; 2]) {
         let mut inner = Vec::new();
         walk(nest.body, &mut |stmt| match &stmt.kind {
             StmtKind::For(each) if each.mapping != Mapping::Serial => inner.push(each.var),
@@ -233,7 +239,7 @@ impl Mapper<'_> {
                 .min()
                 .is_some_and(|step| step > 2)
         });
-        [by_threads / all, by_blocks / all]
+        (all, [by_threads / all, by_blocks / all])
     }
 }
 
