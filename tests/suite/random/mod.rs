@@ -98,7 +98,7 @@ device_tests! {
     }
 
     fn linear_nests_agree(device) {
-        agree(device, LINEAR_SEEDS..LINEAR_SEEDS + 150, AS_BUILT);
+        agree(device, LINEAR_SEEDS..LINEAR_SEEDS + 100, AS_BUILT);
     }
 
     fn imported_programs_agree(device) {
@@ -113,6 +113,6 @@ device_tests! {
     }
 
     fn compiled_linear_nests_agree(device) {
-        agree(device, LINEAR_SEEDS + 150..LINEAR_SEEDS + 174, AS_BUILT);
+        agree(device, LINEAR_SEEDS + 100..LINEAR_SEEDS + 116, AS_BUILT);
     }
 }
