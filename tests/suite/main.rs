@@ -9,6 +9,7 @@ mod compiler;
 mod examples;
 mod import;
 mod language;
+mod mutants;
 mod random;
 mod runtime;
 

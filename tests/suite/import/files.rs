@@ -4,7 +4,7 @@ use nestrel::{ErrorKind, Kernel, MlirOptions};
 
 use super::{cases, entry, expected};
 
-const OLD: [&str; 2] = [include_str!("old/spellings.mlir"), include_str!("old/onnx.mlir")];
+pub const OLD: [&str; 2] = [include_str!("old/spellings.mlir"), include_str!("old/onnx.mlir")];
 
 fn refusal(source: impl AsRef<[u8]>) -> String {
     let error = Kernel::from_mlir_with(source, &MlirOptions::default().file("f.mlir")).unwrap_err();
@@ -76,6 +76,7 @@ host_tests! {
             ("%g = \"krnl.global\"() {name = \"w\", value = dense<[1, 2]> : tensor<2xi8>} : () -> memref<9xi8>", "", "do not fit"),
             ("\"krnl.memcpy\"(%x) : (f32) -> ()", "", "`krnl.memcpy`"),
             ("\0", "", "binary data"),
+            ("\x1b[1m", "", "colour codes"),
             (&"(".repeat(100_000), "", "more than 256 deep"),
             (&("scf.execute_region {".repeat(200) + &"scf.yield }".repeat(200)), "", "more than 128 deep"),
         ] {

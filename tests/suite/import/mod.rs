@@ -3,7 +3,7 @@
 mod cases;
 mod command;
 pub mod every_call;
-mod files;
+pub mod files;
 mod launches;
 mod lenet;
 mod loops;

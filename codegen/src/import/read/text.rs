@@ -99,6 +99,7 @@ fn check(code: &str) -> Result<(), Complaint> {
             b'=' if previous == b'<' => angles -= 1,
             b'>' if previous != b'-' => angles = angles.saturating_sub(1),
             0 => return Err(Complaint::at(line, "this is not MLIR: it holds binary data")),
+            0x1b => return Err(Complaint::at(line, "remove the terminal's colour codes")),
             _ => {}
         }
         if brackets + angles > MAX_BRACKETS {
