@@ -19,7 +19,7 @@ pub fn build<V: Values>(
 }
 
 /// The kernels of one generic function, whose instantiations all share a `static`.
-#[derive(Default)]
+#[derive(Debug, Default)]
 pub struct Instances(RwLock<Vec<(TypeId, &'static Kernel)>>);
 
 impl Instances {

@@ -1,6 +1,42 @@
 //! Plain Rust loops, compiled to fast NVIDIA GPU programs through MLIR.
+//!
+//! A kernel means what the same Rust means, run in order. Nestrel proves which loops are parallel,
+//! tiles them to the card's limits, inserts the transfers and launches them.
+//!
+//! ```
+//! use nestrel::prelude::*;
+//!
+//! gpu_kernel! {
+//!     fn dot<N>(x: &[f32; N], y: &[f32; N]) -> f32 {
+//!         let mut sum = 0.0;
+//!         for i in 0..N {
+//!             sum += x[i] * y[i];
+//!         }
+//!         sum
+//!     }
+//! }
+//!
+//! let device = Device::best()?;
+//! let x = device.upload(&[1.0, 2.0, 3.0])?;
+//! assert_eq!(dot(&device, &x, &[4.0, 5.0, 6.0])?, 32.0);
+//! # Ok::<(), nestrel::Error>(())
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | write a kernel | [`gpu_kernel!`] and [`macro@kernel`], or the [`builder`] at run time |
+//! | choose where it runs | [`Device`] |
+//! | pass arrays, or keep them on the device | [`ArrayArg`], [`DeviceBuffer`] |
+//! | explain it, import it from MLIR, or compile it ahead of time | [`Kernel`] |
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `jit`, by default | the compiler, which links MLIR. Without it, kernels come from [`Device::load`] |
+//! | `cli` | the `nestrel` command |
+//!
+//! The manual is in the package's `docs` folder, and starts at `tutorial.md`.
 
-#![warn(missing_docs)]
+#![warn(missing_docs, missing_debug_implementations)]
 
 #[doc(hidden)]
 #[path = "expansion.rs"]
@@ -37,7 +73,10 @@ pub mod prelude {
 }
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/tutorial.md")]
 #[doc = include_str!("../docs/language.md")]
+#[doc = include_str!("../docs/memory.md")]
+#[doc = include_str!("../docs/deployment.md")]
 #[doc = include_str!("../docs/builder.md")]
 #[doc = include_str!("../docs/tuning.md")]
 #[doc = include_str!("../README.md")]

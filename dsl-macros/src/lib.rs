@@ -16,6 +16,17 @@ mod parse;
 use proc_macro::TokenStream;
 
 /// Declares kernels: functions of plain Rust loops that run on a device.
+///
+/// A bare generic name, as in `fn sum<N>(x: &[f32; N])`, is a size that comes from the arguments'
+/// shapes. `&[T; [M, N]]` is an array of two axes, indexed as `a[[i, j]]`. `docs/language.md` has the
+/// rest of the language.
+///
+/// | Each function `f` gives | Use |
+/// |---|---|
+/// | `f(&device, ..) -> Result<R>` | call it from the host |
+/// | `f(..)` inside a kernel | inline it, from any module or crate |
+/// | `f::kernel()` | the `Kernel`, to explain or compile it |
+/// | `f::inline(..)` | inline it in the builder |
 #[proc_macro]
 pub fn gpu_kernel(items: TokenStream) -> TokenStream {
     expand(read::<syn::File>(items).map(|file| file.items))

@@ -128,6 +128,12 @@ macro_rules! lent {
             }
         }
 
+        impl<T> std::fmt::Debug for $ty<'_, T> {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                write!(f, "{}({} elements)", stringify!($ty), self$(.$field)?.len)
+            }
+        }
+
         impl<T> DevicePtr<T> for $ty<'_, T> {
             fn device_ptr<'a>(&'a self, stream: &'a CudaStream) -> (CUdeviceptr, SyncOnDrop<'a>) {
                 self$(.$field)?.lend(stream, false)
