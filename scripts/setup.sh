@@ -18,7 +18,7 @@ has_mlir() {
 }
 
 install_mlir() {
-    local other_way="Install MLIR 22 another way (LLVM publishes Debian and Ubuntu packages), and \
+    local other_way="Install MLIR 22 another way (docs/install.md has one from conda-forge), and \
 if it is not in /usr/lib/llvm-22, set MLIR_SYS_220_PREFIX and TABLEGEN_220_PREFIX to its prefix."
 
     if [[ $MLIR_PREFIX != /usr/lib/llvm-22 ]]; then

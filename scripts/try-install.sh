@@ -39,13 +39,12 @@ try_git() {
 try_package() {
     git clone --quiet "$ROOT" "$SCRATCH/clone"
     rm -rf "$CARGO_TARGET_DIR/package"
-    (cd "$SCRATCH/clone" && cargo package --quiet --no-verify --workspace \
-        --exclude nestrel-compile-fail --exclude nestrel-test-library)
+    (cd "$SCRATCH/clone" && cargo package --quiet --no-verify --workspace)
 
     enter_crate by-package
     printf 'nestrel = "*"\n\n[patch.crates-io]\n' >>Cargo.toml
     local archive folder
-    for archive in "$CARGO_TARGET_DIR"/package/*.crate; do
+    for archive in "$CARGO_TARGET_DIR"/package/nestrel{,-codegen,-dsl,-macros,-runtime}-[0-9]*.crate; do
         tar -xzmf "$archive" -C "$SCRATCH"
         folder=$(basename "$archive" .crate)
         echo "${folder%-*} = { path = \"../$folder\" }" >>Cargo.toml
