@@ -11,7 +11,9 @@ use crate::analysis::facts::Facts;
 use crate::mlir::session::Session;
 use crate::mlir::{emit, nvptx};
 use crate::pipeline::{Context, Pass, TO_AFFINE, TO_GPU, TO_TILED};
-use crate::{Explanation, Specialiser};
+use crate::{Choices, Explanation, Specialiser};
+
+const ALL: [&[Pass]; 3] = [TO_AFFINE, TO_TILED, TO_GPU];
 
 /// A point in the compiler at which a kernel can be written out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,23 +40,36 @@ pub struct Compilation {
     pub explanation: Explanation,
     /// One line for each large nest that stays on one thread.
     pub warnings: Vec<String>,
+    pub choices: Choices,
     source: Program,
 }
 
 impl Compilation {
     /// Schedules `program`, and writes every stage to `NESTREL_DUMP` if that is set.
     pub fn new(source: &Program, target: &Target, assumptions: &Assumptions) -> Result<Self> {
+        let picks: Vec<usize> = std::env::var("NESTREL_PICKS").map_or(vec![], |v| v.split(',').map(|p| p.parse().unwrap()).collect());
+        Self::with(source, target, assumptions, Choices::starting(&picks))
+    }
+
+    /// As [`Compilation::new`], with some decisions taken from the cost models.
+    pub fn with(
+        source: &Program,
+        target: &Target,
+        assumptions: &Assumptions,
+        choices: Choices,
+    ) -> Result<Self> {
         source.verify(Level::InOrder)?;
-        let (mut program, mut context) = (source.clone(), Context::new(target, assumptions));
-        [TO_AFFINE, TO_TILED, TO_GPU]
-            .into_iter()
+        let mut program = source.clone();
+        let mut context = Context { choices, ..Context::new(target, assumptions) };
+        ALL.into_iter()
             .try_for_each(|passes| context.run(passes, &mut program))?;
-        let Context { target, assumptions, notes, .. } = context;
+        let Context { target, assumptions, notes, choices, .. } = context;
         let executable = Executable { program, assumptions, target, images: Vec::new() };
         let compilation = Self {
             executable,
             explanation: notes.explanation,
             warnings: notes.warnings,
+            choices,
             source: source.clone(),
         };
         if let Some(folder) = std::env::var_os("NESTREL_DUMP").filter(|folder| !folder.is_empty())
@@ -63,6 +78,12 @@ impl Compilation {
             eprintln!("warning: cannot write to NESTREL_DUMP, {}: {error}", folder.display());
         }
         Ok(compilation)
+    }
+
+    /// Whether it uses instructions that no later card has.
+    pub fn needs_hopper(&self) -> bool {
+        let is_special = |kind: &StmtKind| matches!(kind, StmtKind::Tile(tile) if tile.op.needs_hopper());
+        contains(&self.executable.program.body, &is_special)
     }
 
     fn facts(&self) -> Facts {
@@ -95,7 +116,7 @@ impl Compilation {
         let device_module = || emit::device_module(program, &mut self.facts());
         let module = match (stage, target.gpu()) {
             (Stage::Affine, _) => return Self::affine(&self.source, target),
-            (Stage::Tiled, _) => in_order(
+            (Stage::Tiled, _) => module_after(
                 &self.source,
                 Context::new(target, assumptions),
                 &[TO_AFFINE, TO_TILED],
@@ -106,6 +127,11 @@ impl Compilation {
                     ErrorKind::Compile,
                     format!("the {stage:?} stage needs a GPU target, such as `Target::sm_90()`"),
                 ));
+            }
+            // Stock MLIR has no way to pass a tensor map that it can also run.
+            (Stage::Gpu, _) if self.needs_hopper() => {
+                let context = Context { choices: Choices::portable(), ..Context::new(target, assumptions) };
+                module_after(&self.source, context, &ALL, true)?
             }
             (Stage::Gpu, _) => emit::whole_module(program, &mut self.facts(), true),
             (Stage::Nvvm, Some(gpu)) => return Ok(nvptx::nvvm(&device_module(), gpu)?.into()),
@@ -120,7 +146,7 @@ impl Compilation {
     /// [`Stage::Affine`], which needs no schedule.
     pub fn affine(source: &Program, target: &Target) -> Result<Vec<u8>> {
         let context = Context::new(target, &Specialiser::new(source).general());
-        printed(&in_order(source, context, &[TO_AFFINE], false)?)
+        printed(&module_after(source, context, &[TO_AFFINE], false)?)
     }
 
     /// Writes `NAME-PROCESS-NUMBER.EXTENSION` for each stage. One that fails gets the error.
@@ -159,7 +185,7 @@ impl Compilation {
 }
 
 /// The module for `source` after `passes`.
-fn in_order(
+fn module_after(
     source: &Program,
     mut context: Context,
     passes: &[&[Pass]],

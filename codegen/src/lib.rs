@@ -5,6 +5,7 @@
 #![deny(unsafe_code)]
 
 mod analysis;
+mod choices;
 mod compilation;
 mod explain;
 mod import;
@@ -18,6 +19,7 @@ mod specialiser;
 
 use std::sync::OnceLock;
 
+pub use choices::Choices;
 pub use compilation::{Compilation, Stage};
 pub use explain::{Explanation, SerialLoop};
 pub use import::{MAX_MLIR_BYTES, MlirOptions, import};

@@ -5,6 +5,7 @@ use std::time::Instant;
 use nestrel_dsl::ir::{ArrayId, Level, MAX_COUNT, Program};
 use nestrel_dsl::{Assumptions, Error, ErrorKind, Result, Target};
 
+use crate::Choices;
 use crate::analysis::facts::Facts;
 use crate::analysis::interval::Interval;
 use crate::explain::{self, Notes};
@@ -43,7 +44,7 @@ pub const TO_TILED: &[Pass] = passes! {
 
 /// Writes what each thread and the host do, which leaves the `gpu` stage.
 pub const TO_GPU: &[Pass] = passes! {
-    Launches: launch::run, prefetch::run, vectorise::run, printing::run;
+    Launches: product::run, launch::run, prefetch::run, vectorise::run, printing::run;
     Launches: transfers::run, explain::transfers_and_checks, faults::run;
     Scheduled: arguments::run;
 };
@@ -52,6 +53,7 @@ pub const TO_GPU: &[Pass] = passes! {
 pub struct Context {
     pub target: Target,
     pub assumptions: Assumptions,
+    pub choices: Choices,
     pub notes: Notes,
     /// The arguments and results that are wholly written before anything reads them.
     pub overwritten: Vec<ArrayId>,
@@ -65,6 +67,7 @@ impl Context {
         Self {
             target,
             assumptions,
+            choices: Choices::default(),
             notes: Notes::default(),
             overwritten: Vec::new(),
             fault_record: None,

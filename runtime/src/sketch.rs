@@ -109,6 +109,8 @@ impl Sketch {
             args: globals.iter().copied().map(LaunchArg::Array).collect(),
             shared: self.shared,
             shared_bytes: self.shared_bytes.into(),
+            maps: Vec::new(),
+            resident: 0,
             work_per_block: 1,
             body,
         });

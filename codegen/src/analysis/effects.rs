@@ -39,6 +39,7 @@ impl Effects {
                 StmtKind::Repeat(_) => self.repeats = true,
                 StmtKind::Barrier
                 | StmtKind::Shuffle { .. }
+                | StmtKind::Tile(_)
                 | StmtKind::Raise(_)
                 | StmtKind::Print { .. }
                 | StmtKind::Clock(_) => self.waits = true,

@@ -2,30 +2,68 @@
 
 use std::process::Command;
 
-use melior::ir::Module;
+use melior::ir::operation::{OperationLike, OperationMutLike};
+use melior::ir::{BlockLike, Module, RegionLike};
 use nestrel_dsl::{Error, ErrorKind, Gpu, Result};
 
+use super::emit::MAP_ALIGNMENT;
 use super::session::Session;
 use super::toolkit::Toolkit;
 
 /// The newest architecture that this LLVM is known to serve. Later cards compile its PTX.
 const NEWEST_ARCH: u32 = 90;
 
-fn chip(gpu: &Gpu) -> String {
-    format!("sm_{}", gpu.arch.min(NEWEST_ARCH))
-}
+/// The architecture of code that only Hopper can run.
+const HOPPER_ONLY: &str = "sm_90a";
 
 fn to_nvvm<'a>(session: &'a Session, device_module: &str, gpu: &Gpu) -> Result<Module<'a>> {
     let mut module = session.parse(device_module)?;
+    let hopper_only = device_module.contains("= nvvm.wgmma.");
+    let (chip, version) = match hopper_only {
+        true => (HOPPER_ONLY.into(), 86),
+        false => (format!("sm_{}", gpu.arch.min(NEWEST_ARCH)), 80),
+    };
     let passes = format!(
-        "nvvm-attach-target{{chip={} features=+ptx80 O=3}},
+        "nvvm-attach-target{{chip={chip} features=+ptx{version} O=3}},
          gpu.module(convert-scf-to-cf, convert-gpu-to-nvvm{{use-bare-ptr-memref-call-conv=1}},
                     convert-vector-to-llvm, convert-nvvm-to-llvm, reconcile-unrealized-casts),
-         ensure-debug-info-scope-on-llvm-func{{emission-kind=DebugDirectivesOnly}}",
-        chip(gpu)
+         ensure-debug-info-scope-on-llvm-func{{emission-kind=DebugDirectivesOnly}}"
     );
     session.run(&mut module, &passes)?;
+    if hopper_only {
+        pass_maps_by_value(session, &module);
+    }
     Ok(module)
+}
+
+/// A `gpu.func` cannot say this of its parameters, so it is said once they are lowered.
+fn pass_maps_by_value<'a>(session: &'a Session, module: &Module<'a>) {
+    let by_value = format!("{MAP_ALIGNMENT}, llvm.byval = !llvm.array<128 x i8>, nvvm.grid_constant");
+    let kernels = module.body().first_operation().and_then(|kernels| kernels.region(0).ok());
+    let mut next = kernels.and_then(|kernels| kernels.first_block()?.first_operation_mut());
+    while let Some(mut function) = next {
+        if let Ok(attributes) = function.attribute("arg_attrs") {
+            let text = attributes.to_string().replace(MAP_ALIGNMENT, &by_value);
+            function.set_attribute("arg_attrs", session.attribute(&text).unwrap_or(attributes));
+        }
+        next = function.next_in_block_mut();
+    }
+}
+
+/// `ptxas` computes `neg.s16` and `abs.s16` in 32 bits, and does not wrap the result for -32768.
+fn wrap_short_negations(ptx: &str) -> String {
+    let mend = |line: &str| {
+        let (name, operands) = line.trim().strip_suffix(';')?.split_once(char::is_whitespace)?;
+        let (to, from) = operands.split_once(',')?;
+        match name {
+            "neg.s16" => Some(format!("\tmul.lo.s16 {to},{from}, -1;\n")),
+            "abs.s16" => Some(format!(
+                "\t{{ .reg .b16 minus; mul.lo.s16 minus,{from}, -1; max.s16 {to},{from}, minus; }}\n"
+            )),
+            _ => None,
+        }
+    };
+    ptx.split_inclusive('\n').map(|line| mend(line).unwrap_or_else(|| line.into())).collect()
 }
 
 pub fn nvvm(device_module: &str, gpu: &Gpu) -> Result<String> {
@@ -48,7 +86,7 @@ pub fn ptx(device_module: &str, gpu: &Gpu) -> Result<String> {
         .filter(|line| line.starts_with(".extern .func"))
         .find_map(|line| line.split_once("__nv_"));
     match missing {
-        None => Ok(ptx),
+        None => Ok(wrap_short_negations(&ptx)),
         Some((_, function)) => {
             let message = format!(
                 "the kernel uses `{}`, which needs NVIDIA's libdevice; {}",
@@ -86,7 +124,10 @@ pub fn cubin(ptx: &str, gpu: &Gpu) -> Result<Vec<u8>> {
     let run = || -> std::io::Result<_> {
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("kernel.ptx"), ptx)?;
-        let arch = format!("-arch=sm_{}", gpu.arch);
+        let arch = match ptx.contains(&format!("\n.target {HOPPER_ONLY}")) {
+            true => format!("-arch={HOPPER_ONLY}"),
+            false => format!("-arch=sm_{}", gpu.arch),
+        };
         let mut command = Command::new(std::path::absolute(ptxas)?);
         let output = command
             .args([&arch, "-O3", "-lineinfo", "kernel.ptx", "-o", "kernel.cubin"])

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use melior::Context;
 use melior::dialect::DialectRegistry;
-use melior::ir::Module;
+use melior::ir::{Attribute, Module};
 use melior::ir::operation::{OperationLike, OperationPrintingFlags};
 use melior::pass::PassManager;
 use melior::utility;
@@ -45,6 +45,10 @@ impl Session {
     pub fn parse(&self, text: &str) -> Result<Module<'_>> {
         let module = if text.contains('\0') { None } else { Module::parse(&self.context, text) };
         module.ok_or_else(|| self.failure("read a module"))
+    }
+
+    pub fn attribute(&self, text: &str) -> Option<Attribute<'_>> {
+        Attribute::parse(&self.context, text)
     }
 
     pub fn run(&self, module: &mut Module<'_>, passes: &str) -> Result<()> {

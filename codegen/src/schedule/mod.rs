@@ -13,6 +13,7 @@ pub mod launch;
 pub mod map;
 pub mod prefetch;
 pub mod printing;
+pub mod product;
 mod tile;
 pub mod transfers;
 pub mod unroll;

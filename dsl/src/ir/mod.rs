@@ -16,6 +16,7 @@ mod op;
 mod print;
 mod program;
 mod stmt;
+mod tile;
 mod types;
 mod verify;
 mod visit;
@@ -30,6 +31,7 @@ pub use stmt::{
     Access, AtomicOp, Block, Check, FAULT_RECORD_LEN, Fault, Hints, Launch, LaunchArg, Loop,
     Mapping, Repeat, Rvalue, ShuffleMode, Stmt, StmtKind,
 };
+pub use tile::{LINE, TensorMap, TileOp, TileStmt, swizzle};
 pub use types::{Scalar, Type, Value, Var};
 pub use verify::Level;
 pub use visit::{Part, PartMut, walk, walk_mut};

@@ -99,6 +99,11 @@ impl Program {
             StmtKind::Atomic { old, op, to, value } => {
                 format!("{old} = atomic {op:?}({}, {value})", element(to))
             }
+            StmtKind::Tile(tile) => {
+                let places = tile.reads.iter().chain(&tile.writes).map(element);
+                let operands = list(places.chain(tile.values.iter().map(Value::to_string)));
+                format!("({}) = {:?}({operands})", list(&tile.results), tile.op)
+            }
             StmtKind::Barrier => "barrier".into(),
             StmtKind::Shuffle { var, mode, value, lane } => {
                 format!("{var} = shuffle {mode:?}({value}, {lane})")

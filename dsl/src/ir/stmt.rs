@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ArrayId, Index, Op, SiteId, Value, Var};
+use super::{ArrayId, Index, Op, SiteId, TensorMap, TileStmt, Value, Var};
 use crate::ErrorKind;
 
 pub type Block = Vec<Stmt>;
@@ -97,6 +97,7 @@ pub enum StmtKind {
         value: Value,
         lane: Index,
     },
+    Tile(Box<TileStmt>),
 }
 
 impl StmtKind {
@@ -234,6 +235,10 @@ pub struct Launch {
     /// Each block's arrays in shared memory, with their offsets in bytes. They have no `Alloc`.
     pub shared: Vec<(ArrayId, Index)>,
     pub shared_bytes: Index,
+    /// The entry's last parameters.
+    pub maps: Vec<TensorMap>,
+    /// How many blocks the registers must leave room for on one multiprocessor, or 0.
+    pub resident: u32,
     /// About how many operations a block runs, so that the CPU can keep small work on one core.
     pub work_per_block: u64,
     pub body: Block,

@@ -237,7 +237,7 @@ impl<'a> Verifier<'a> {
         let (inside, scheduled) = (self.launch.is_some(), self.level == Level::Scheduled);
         let allowed = match kind {
             Launch(_) | Copy { .. } | Zero(_) | Raise(_) => !inside && self.level != Level::InOrder,
-            LoadVector { .. } | StoreVector { .. } | Barrier | Shuffle { .. } => inside,
+            LoadVector { .. } | StoreVector { .. } | Barrier | Shuffle { .. } | Tile(_) => inside,
             Atomic { .. } => inside || !scheduled,
             Check(_) => !(inside && scheduled),
             Print { .. } | Clock(_) => !inside,
@@ -316,7 +316,16 @@ impl<'a> Verifier<'a> {
             }
             StmtKind::Print { .. } => true,
             StmtKind::Clock(var) => var.ty == Type::F64,
-            StmtKind::Launch(launch) => launch.threads > 0,
+            StmtKind::Launch(launch) => {
+                let fits = |map: &TensorMap| (2..=TensorMap::MAX_AXES).contains(&map.axes.len());
+                launch.threads > 0 && launch.maps.iter().all(fits)
+            }
+            StmtKind::Tile(tile) => {
+                let mut accesses = tile.reads.iter().chain(&tile.writes);
+                accesses.try_for_each(|at| self.access(at, self.program[at.array].ty))?;
+                let maps = self.launch.map_or(0, |launch| launch.maps.len() as u32);
+                tile.is_complete() && !matches!(tile.op, TileOp::CopyBox { map } if map >= maps)
+            }
             StmtKind::Copy { from, to } => self.program[*from].ty == self.program[*to].ty,
             StmtKind::Raise(record) => self.program[*record].ty == Type::U64,
             StmtKind::LoadVector { vars, from, mask } => {

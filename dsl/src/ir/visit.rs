@@ -79,6 +79,14 @@ macro_rules! parts {
                     $visit($Part::Index(offset));
                     $visit($Part::Allocates(array));
                 }
+                for map in launch.maps.$iter() {
+                    $visit($Part::Reads($($borrow)+ map.array));
+                    $visit($Part::Index($($borrow)+ map.offset));
+                    for (extent, stride) in map.axes.$iter() {
+                        $visit($Part::Index(extent));
+                        $visit($Part::Index(stride));
+                    }
+                }
                 $visit($Part::Defines($($borrow)+ launch.block_var));
                 $visit($Part::Defines($($borrow)+ launch.thread_var));
             }
@@ -103,6 +111,12 @@ macro_rules! parts {
                 $visit($Part::Defines(old));
             }
             StmtKind::Barrier => {}
+            StmtKind::Tile(tile) => {
+                tile.values.$iter().for_each(|value| $visit($Part::Value(value)));
+                tile.reads.$iter().for_each(|from| access!(from, Reads));
+                tile.writes.$iter().for_each(|to| access!(to, Writes));
+                tile.results.$iter().for_each(|var| $visit($Part::Defines(var)));
+            }
             StmtKind::Shuffle { var, value, lane, .. } => {
                 $visit($Part::Value(value));
                 $visit($Part::Index(lane));

@@ -1,5 +1,7 @@
 //! The state of one call.
 
+use cudarc::driver::sys::CUtensorMap;
+
 use super::plan::{LaunchPlan, Operand};
 use crate::memory::Block;
 
@@ -11,6 +13,8 @@ pub struct Frame {
     pub faulted: bool,
     /// The addresses of a launch's arguments, kept here so that a launch allocates nothing.
     pointers: Vec<usize>,
+    /// On a GPU, the tensor maps of the launch that is being made.
+    pub maps: Vec<CUtensorMap>,
 }
 
 /// An array during a call.
@@ -52,6 +56,7 @@ impl Frame {
             Operand::Address(slot) => &raw const self.slots[slot].address as usize,
             Operand::Register(register) => &raw const self.registers[register as usize] as usize,
         }));
+        self.pointers.extend(self.maps.iter().map(|map| std::ptr::from_ref(map) as usize));
         &mut self.pointers
     }
 }

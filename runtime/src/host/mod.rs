@@ -12,6 +12,6 @@ mod run;
 pub use caller::Caller;
 pub use frame::{Frame, Slot};
 pub use loaded::Loaded;
-pub use plan::{LaunchPlan, Plan, host_memory};
+pub use plan::{LaunchPlan, MapPlan, Plan, host_memory};
 pub use print::capture_output;
 pub use results::Results;

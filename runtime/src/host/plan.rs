@@ -2,7 +2,7 @@
 
 use nestrel_dsl::ir::{
     ArrayId, Fault, Launch, LaunchArg, Origin, ParamKind, Part, Program, SiteId, Space, Stmt,
-    StmtKind, walk,
+    StmtKind, TensorMap, walk,
 };
 use nestrel_dsl::{Error, ErrorKind, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -44,6 +44,23 @@ pub struct LaunchPlan {
     pub blocks: Poly,
     pub shared_bytes: Poly,
     pub args: Vec<Operand>,
+    pub maps: Vec<MapPlan>,
+}
+
+/// A [`TensorMap`] in terms of one routine's slots and registers.
+pub struct MapPlan {
+    pub slot: usize,
+    pub offset: Poly,
+    pub axes: Vec<(Poly, Poly)>,
+    pub lines: u32,
+}
+
+impl MapPlan {
+    pub fn new<E>(map: &TensorMap, with: &mut Assembler<'_, E>) -> Self {
+        let axes = map.axes.iter().map(|(extent, stride)| (with.poly(extent), with.poly(stride)));
+        let axes = axes.collect();
+        Self { slot: with.slot(map.array), offset: with.poly(&map.offset), axes, lines: map.lines }
+    }
 }
 
 pub enum Operand {
@@ -224,8 +241,9 @@ impl<'p> Host<'p> {
                 let args = args.collect::<Result<_>>()?;
                 let (blocks, shared_bytes) =
                     (to.poly(&launch.blocks), to.poly(&launch.shared_bytes));
+                let maps = launch.maps.iter().map(|map| MapPlan::new(map, to)).collect();
                 let launch = launch.clone();
-                self.launches.push(LaunchPlan { launch, site, blocks, shared_bytes, args });
+                self.launches.push(LaunchPlan { launch, site, blocks, shared_bytes, args, maps });
                 Effect::Launch(self.launches.len() - 1)
             }
             _ => {

@@ -2,12 +2,12 @@
 
 use nestrel_dsl::ir::{
     ArrayId, AtomicOp, LaunchArg, Origin, ParamKind, Part, Program, ShuffleMode, SiteId, Space,
-    Stmt, StmtKind, Type, walk,
+    Stmt, StmtKind, TileOp, Type, walk,
 };
 use nestrel_dsl::{Error, ErrorKind, Result};
 use rustc_hash::FxHashSet;
 
-use crate::host::{LaunchPlan, Plan, host_memory};
+use crate::host::{LaunchPlan, MapPlan, Plan, host_memory};
 use crate::vm::{Assembler, Dialect, Place, Poly, Register, Routine};
 
 pub struct Body {
@@ -17,6 +17,7 @@ pub struct Body {
     pub block: Register,
     pub thread: Register,
     pub arrays: Vec<Declaration>,
+    pub maps: Vec<MapPlan>,
     /// Whether threads ever wait for each other.
     pub cooperates: bool,
 }
@@ -45,6 +46,18 @@ pub enum Effect {
     Atomic { old: Register, op: AtomicOp, to: Place, value: Register, ty: Type },
     Barrier(SiteId),
     Shuffle { to: Register, mode: ShuffleMode, from: Register, lane: Poly, site: SiteId },
+    Tile(Tile),
+}
+
+pub struct Tile {
+    pub op: TileOp,
+    pub results: Vec<Register>,
+    pub values: Vec<Register>,
+    pub reads: Vec<Place>,
+    pub writes: Vec<Place>,
+    /// The type of what is read.
+    pub element: Type,
+    pub site: SiteId,
 }
 
 impl Body {
@@ -90,6 +103,7 @@ impl Body {
         let (block, thread) = (to.register(launch.block_var), to.register(launch.thread_var));
         let mut dialect = PerThread { cooperates: false };
         dialect.block(&mut to, &launch.body)?;
+        let maps = launch.maps.iter().map(|map| MapPlan::new(map, &mut to)).collect();
         let (routine, names) = to.finish();
 
         let mut shared = homes.into_iter();
@@ -103,7 +117,7 @@ impl Body {
         let inputs = (names.registers.iter())
             .filter_map(|(var, &register)| Some((register, *plan.names.registers.get(var)?)));
         let (inputs, arrays) = (inputs.collect(), arrays.collect());
-        Ok(Self { routine, inputs, block, thread, arrays, cooperates: dialect.cooperates })
+        Ok(Self { routine, inputs, block, thread, arrays, maps, cooperates: dialect.cooperates })
     }
 }
 
@@ -118,7 +132,7 @@ impl<'p> Dialect<'p> for PerThread {
         for stmt in block {
             if !to.common(stmt, self)? {
                 let effect = effect(to, stmt)?;
-                self.cooperates |= matches!(effect, Effect::Barrier(_) | Effect::Shuffle { .. });
+                self.cooperates |= matches!(effect, Effect::Barrier(_) | Effect::Shuffle { .. } | Effect::Tile(_));
                 to.pause(effect);
             }
         }
@@ -146,6 +160,15 @@ fn effect(with: &mut Assembler<'_, Effect>, stmt: &Stmt) -> Result<Effect> {
             value: with.register(*value),
             ty: old.ty,
         },
+        StmtKind::Tile(tile) => Effect::Tile(Tile {
+            op: tile.op,
+            results: tile.results.iter().map(|&var| with.register(var)).collect(),
+            values: tile.values.iter().map(|&value| with.register(value)).collect(),
+            reads: tile.reads.iter().map(|from| with.place(from, site)).collect(),
+            writes: tile.writes.iter().map(|to| with.place(to, site)).collect(),
+            element: tile.reads.first().map_or(Type::U8, |from| with.program[from.array].ty),
+            site,
+        }),
         StmtKind::Barrier => Effect::Barrier(site),
         StmtKind::Shuffle { var, mode, value, lane } => Effect::Shuffle {
             to: with.register(*var),

@@ -169,6 +169,22 @@ impl<'m> Memories<'m> {
         self.write(place, offset, Use::Atomic, new).map(|()| old)
     }
 
+    /// Writes an element of shared memory, or makes it unwritten, on behalf of no thread.
+    pub fn deliver(&mut self, place: &Place, offset: i128, bits: Option<u64>) -> Result<()> {
+        let Region { array, elements, .. } = &mut self.regions[place.slot];
+        let Some(position) = elements.position(offset).filter(|_| array.space == Space::Shared)
+        else {
+            let error = vm::out_of_bounds(array, offset, elements.len);
+            return Err(self.locate(place, error));
+        };
+        match bits {
+            // SAFETY: shared memory is the simulator's own, and the position is in bounds.
+            Some(bits) => unsafe { elements.write(position, bits) },
+            None => elements.written[position] = false,
+        }
+        Ok(())
+    }
+
     /// Holds an access against the bounds and against other threads.
     #[inline(always)]
     fn touch(&mut self, place: &Place, offset: i128, what: Use) -> Result<usize> {

@@ -2,14 +2,17 @@
 //! break a real GPU.
 
 mod code;
+mod copies;
 mod memory;
 mod races;
+mod tensor_cores;
 #[cfg(test)]
 mod tests;
 
-use code::{Body, Effect};
+use code::{Body, Effect, Tile};
+use copies::{Groups, Signals};
 use memory::{Memories, report};
-use nestrel_dsl::ir::{Program, Scalar, ShuffleMode};
+use nestrel_dsl::ir::{Program, Scalar, ShuffleMode, TileOp};
 use nestrel_dsl::{Error, Result};
 
 use crate::backend::{Code, Grid};
@@ -45,19 +48,20 @@ impl Code for Simulation {
         let live = if body.cooperates { threads } else { 1 };
         let memories =
             Memories::new(program, plan, body, &registers, grid.shared_bytes, live, frame)?;
-        let seats = vec![Thread { registers, position: 0, waits_at: None }; live];
-        let mut machine = Machine { program, body, memories, seats };
+        let seats = vec![Thread { registers, ..Thread::default() }; live];
+        let mut machine = Machine { program, body, memories, seats, signals: Signals::default() };
         let outcome = (0..grid.blocks).try_for_each(|block| machine.run_block(block, threads));
         machine.memories.finish(plan, frame, outcome)
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Thread<'m> {
     registers: Vec<u64>,
     position: usize,
-    /// The barrier or the shuffle at which it stands, unless it has ended.
+    /// Where it waits for other threads, unless it has ended.
     waits_at: Option<&'m Effect>,
+    copies: Groups<'m>,
 }
 
 struct Machine<'m> {
@@ -66,14 +70,16 @@ struct Machine<'m> {
     memories: Memories<'m>,
     /// The live threads: a whole block where they cooperate, and otherwise one at a time.
     seats: Vec<Thread<'m>>,
+    signals: Signals<'m>,
 }
 
-impl Machine<'_> {
+impl<'m> Machine<'m> {
     fn run_block(&mut self, block: u64, threads: usize) -> Result<()> {
         self.memories.start_block(block)?;
+        self.signals = Signals::default();
         for thread in 0..threads {
             let seat = &mut self.seats[if self.body.cooperates { thread } else { 0 }];
-            seat.position = 0;
+            (seat.position, seat.waits_at, seat.copies) = Default::default();
             seat.registers[self.body.block as usize] = block;
             seat.registers[self.body.thread as usize] = thread as u64;
             if !self.body.cooperates {
@@ -81,9 +87,7 @@ impl Machine<'_> {
             }
         }
         while self.body.cooperates {
-            for first in (0..threads).step_by(WARP) {
-                self.run_warp(first..threads.min(first + WARP))?;
-            }
+            self.run_phase(threads)?;
             self.check_together(0..threads)?;
             if self.seats[0].waits_at.is_none() {
                 break;
@@ -93,12 +97,52 @@ impl Machine<'_> {
         Ok(())
     }
 
-    /// Runs a warp to its next barrier, or to its end.
+    /// Runs every warp to its next barrier, or to its end. Those that wait for signals take turns.
+    fn run_phase(&mut self, threads: usize) -> Result<()> {
+        let mut running: Vec<_> = (0..threads).step_by(WARP).collect();
+        while let Some(&oldest) = running.first() {
+            let mut stuck = true;
+            for first in std::mem::take(&mut running) {
+                let passes = match self.awaited(first) {
+                    Some(tile) => {
+                        self.signals.passes(tile, &self.seats[first].registers, &mut self.memories)?
+                    }
+                    None => true,
+                };
+                if passes {
+                    self.run_warp(first..threads.min(first + WARP))?;
+                    stuck = false;
+                }
+                running.extend(self.awaited(first).map(|_| first));
+            }
+            if let Some(tile) = self.awaited(oldest).filter(|_| stuck) {
+                let message = format!("thread {oldest} waits for a signal that never comes");
+                return Err(report(message).at(&self.program[tile.site]));
+            }
+        }
+        Ok(())
+    }
+
+    fn awaited(&self, thread: usize) -> Option<&'m Tile> {
+        match self.seats[thread].waits_at? {
+            Effect::Tile(tile @ Tile { op: TileOp::AwaitSignal, .. }) => Some(tile),
+            _ => None,
+        }
+    }
+
+    /// Runs a warp to its next barrier or signal, or to its end.
     fn run_warp(&mut self, warp: std::ops::Range<usize>) -> Result<()> {
         loop {
             warp.clone().try_for_each(|thread| self.advance(thread, thread))?;
             self.check_together(warp.clone())?;
             let lanes = &mut self.seats[warp.clone()];
+            if let Some(Effect::Tile(tile)) = lanes[0].waits_at
+                && tile.op != TileOp::AwaitSignal
+                && lanes.len() == WARP
+            {
+                tensor_cores::run(tile, warp.start, lanes, &mut self.memories)?;
+                continue;
+            }
             let Some(&Effect::Shuffle { to, mode, from, ref lane, site }) = lanes[0].waits_at
             else {
                 return Ok(());
@@ -136,6 +180,7 @@ impl Machine<'_> {
         let stops = [first, second].map(|thread| match self.seats[thread].waits_at {
             Some(&Effect::Barrier(site)) => Some(("barrier", &self.program[site])),
             Some(&Effect::Shuffle { site, .. }) => Some(("shuffle", &self.program[site])),
+            Some(Effect::Tile(tile)) => Some(("tile operation", &self.program[tile.site])),
             _ => None,
         });
         let [one, other] = stops.map(|stop| match stop {
@@ -153,11 +198,25 @@ impl Machine<'_> {
     fn advance(&mut self, thread: usize, seat: usize) -> Result<()> {
         let (memories, body) = (&mut self.memories, self.body);
         memories.switch_to(thread, seat);
-        let Thread { registers, position, waits_at } = &mut self.seats[seat];
+        let Thread { registers, position, waits_at, copies } = &mut self.seats[seat];
         loop {
             *waits_at = body.routine.resume(position, registers, memories)?;
             match *waits_at {
                 None | Some(Effect::Barrier(_) | Effect::Shuffle { .. }) => return Ok(()),
+                Some(Effect::Tile(tile)) => match tile.op {
+                    TileOp::StartCopy { .. } | TileOp::CommitCopies | TileOp::AwaitCopies { .. } => {
+                        copies.run(tile, registers, memories)?
+                    }
+                    TileOp::InitSignal { arrivals } => {
+                        self.signals.init(&tile.writes[0], registers, arrivals)
+                    }
+                    TileOp::Arrive { bytes } => self.signals.arrive(&tile.writes[0], registers, bytes)?,
+                    TileOp::CopyBox { map } => {
+                        self.signals.copy_box(tile, &body.maps[map as usize], registers, memories)?
+                    }
+                    TileOp::Publish => {}
+                    _ => return Ok(()),
+                },
                 Some(Effect::Alloc { slot, shape, site }) => {
                     (memories.allocate(*slot, shape, registers))
                         .map_err(|error| error.at(&self.program[*site]))?;

@@ -111,6 +111,8 @@ stored_as! {
     String: |text, to| to.string(text.as_bytes()), |from| String::from_utf8(Vec::get(from)?).ok();
     Arc<str>: |text, to| to.string(text.as_bytes()), |from| String::get(from).map(Into::into);
     Option<T> [T]: |item, to| to.list(item.as_slice()), |from| Some(Vec::get(from)?.pop());
+    Box<T> [T]: |item, to| T::put(item, to), |from| T::get(from).map(Box::new);
+    [bool; 2]: |pair, to| to.list(pair), |from| Vec::get(from)?.try_into().ok();
     Arc<[T]> [T]: |items, to| to.list(items), |from| Vec::get(from).map(Into::into);
     Arc<[T; 2]> [T]: |pair, to| to.list(&**pair),
         |from| Vec::get(from)?.try_into().ok().map(Arc::new);

@@ -42,9 +42,11 @@ records! {
     Check { holds, fault, values }
     Fault { kind, text }
     Launch {
-        name, blocks, threads, block_var, thread_var, args, shared, shared_bytes, work_per_block,
-        body
+        name, blocks, threads, block_var, thread_var, args, shared, shared_bytes, maps, resident,
+        work_per_block, body
     }
+    TensorMap { array, offset, axes, lines }
+    TileStmt { op, results, values, reads, writes }
     Term { atoms, coefficient }
     Var { id, ty }
     Scalar { ty, bits }
@@ -63,7 +65,13 @@ choices! {
         8 Launch(launch), 9 Copy { from, to }, 10 Zero(array), 11 Raise(record),
         12 LoadVector { vars, from, mask }, 13 StoreVector { to, values },
         14 Atomic { old, op, to, value }, 15 Barrier, 16 Shuffle { var, mode, value, lane },
-        17 Print { format, values, to_stderr }, 18 Clock(var),
+        17 Print { format, values, to_stderr }, 18 Clock(var), 19 Tile(tile),
+    }
+    TileOp {
+        0 StartCopy { length }, 1 CommitCopies, 2 AwaitCopies { pending }, 3 Publish,
+        4 LoadMatrices { transposed }, 5 WarpMultiply { factors }, 6 BeginMultiplies,
+        7 GroupMultiply { transposed }, 8 CommitMultiplies, 9 AwaitMultiplies { pending },
+        10 InitSignal { arrivals }, 11 Arrive { bytes }, 12 AwaitSignal, 13 CopyBox { map },
     }
     Rvalue { 0 Op(op, operands), 1 Index(index), 2 NonNegative(index), 3 IsZero(index) }
     Mapping { 0 Serial, 1 Parallel, 2 Blocks, 3 Threads, 4 Folding, 5 Combined, 6 Scanned }

@@ -4,6 +4,7 @@ mod basics;
 mod legality;
 pub mod lenet;
 mod long;
+mod layers;
 mod mapping;
 mod numerical;
 mod patterns;

@@ -39,6 +39,7 @@ impl Emitter<'_> {
             StmtKind::Atomic { old, op, to, value } => self.atomic(*old, *op, to, *value),
             StmtKind::Barrier => emit!(self, "gpu.barrier"),
             StmtKind::Shuffle { var, mode, value, lane } => self.shuffle(*var, *mode, *value, lane),
+            StmtKind::Tile(tile) => self.tile(tile),
             StmtKind::Print { format, values, .. } => self.print(format, values),
             StmtKind::Clock(var) => {
                 self.imports.insert("func.func private @rtclock() -> f64".into());

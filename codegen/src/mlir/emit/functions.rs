@@ -10,6 +10,8 @@ use crate::analysis::facts::{Facts, inspect};
 
 /// The name of the `gpu.module`.
 pub const MODULE: &str = "nestrel.kernels";
+/// The attribute of a parameter that is a tensor map, and of no other.
+pub const MAP_ALIGNMENT: &str = "llvm.align = 64 : i64";
 
 /// What `gpu.dynamic_shared_memory` lowers to. Left to itself, MLIR defines an internal array of no
 /// bytes, from which LLVM concludes that no two accesses to shared memory overlap.
@@ -121,9 +123,14 @@ impl Emitter<'_> {
                 format!("{name}: {}{promises}", self.parameter_type(argument))
             })
             .collect();
+        self.maps = launch.maps.iter().map(|_| self.fresh()).collect();
+        parameters.extend(self.maps.iter().map(|map| format!("{map}: !llvm.ptr {{{MAP_ALIGNMENT}}}")));
         let [first, end] = [self.fresh(), self.fresh()];
         if self.side == Side::Gpu {
-            let block = format!("known_block_size = array<i32: {}, 1, 1>", launch.threads);
+            let mut block = format!("known_block_size = array<i32: {}, 1, 1>", launch.threads);
+            if launch.resident > 0 {
+                block += &format!(", nvvm.minctasm = {} : i32", launch.resident);
+            }
             self.line(&format!(
                 "gpu.func @{}({}) kernel attributes {{{block}}} {{",
                 launch.name,

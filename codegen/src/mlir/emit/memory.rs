@@ -3,7 +3,7 @@
 use nestrel_dsl::ir::*;
 
 use super::integers::Width;
-use super::{Emitter, Held, Side, Ssa, emit, list, op};
+use super::{Computed, Emitter, Held, Side, Ssa, emit, list, op};
 use crate::schedule::flatten::offset;
 
 #[derive(Clone)]
@@ -202,6 +202,29 @@ impl Emitter<'_> {
         );
     }
 
+    fn pointer_type(&self, array: ArrayId) -> &'static str {
+        match (self.side, self.program[array].space) {
+            (Side::Gpu, Space::Shared) => "!llvm.ptr<3>",
+            (Side::Gpu, _) => "!llvm.ptr<1>",
+            _ => "!llvm.ptr",
+        }
+    }
+
+    /// The address of an element, which need not be in bounds.
+    pub(super) fn pointer(&mut self, access: &Access) -> Ssa {
+        let Memref { name, ty: memref, .. } = self.memrefs[&access.array].clone();
+        let (pointer, element) = (self.pointer_type(access.array), self.program[access.array].ty);
+        let start = self.cached(Computed::Start(access.array), |this| {
+            let start = op!(this, "memref.extract_aligned_pointer_as_index {name} : {memref} -> index");
+            let start = this.resize(start, Width::Index, Width::Bits(64), true);
+            op!(this, "llvm.inttoptr {start} : i64 to {pointer}")
+        });
+        let offset = self.address(&offset(access, self.program));
+        let offset = self.resize(offset, Width::Index, Width::Bits(64), true);
+        let stride = format!("i{}", 8 * element.bytes());
+        op!(self, "llvm.getelementptr {start}[{offset}] : ({pointer}, i64) -> {pointer}, {stride}")
+    }
+
     /// Written in the LLVM dialect, since `memref`'s atomics order all memory around them.
     pub(super) fn atomic(&mut self, old: Var, operation: AtomicOp, to: &Access, value: Value) {
         if let (AtomicOp::Apply(op), Space::Private) = (operation, self.program[to.array].space) {
@@ -210,17 +233,12 @@ impl Emitter<'_> {
                 (self.operation(op, &[old.into(), value], old.ty), self.place(to));
             return emit!(self, "{dialect}.store {new}, {place} : {memref}");
         }
-        let Memref { name, ty: memref, .. } = self.memrefs[&to.array].clone();
-        let (pointer, scope) = match (self.side, self.program[to.array].space) {
-            (Side::Gpu, Space::Shared) => ("!llvm.ptr<3>", " syncscope(\"block\")"),
-            (Side::Gpu, _) => ("!llvm.ptr<1>", " syncscope(\"device\")"),
-            _ => ("!llvm.ptr", ""),
+        let scope = match (self.side, self.program[to.array].space) {
+            (Side::Gpu, Space::Shared) => " syncscope(\"block\")",
+            (Side::Gpu, _) => " syncscope(\"device\")",
+            _ => "",
         };
-        let bytes = self.address(&(offset(to, self.program) * old.ty.bytes() as i128));
-        let start = op!(self, "memref.extract_aligned_pointer_as_index {name} : {memref} -> index");
-        let address = op!(self, "arith.addi {start}, {bytes} : index");
-        let address = self.resize(address, Width::Index, Width::Bits(64), true);
-        let address = op!(self, "llvm.inttoptr {address} : i64 to {pointer}");
+        let (address, pointer) = (self.pointer(to), self.pointer_type(to.array));
         let (value, ty) = (self.value(value), self.type_name(old.ty));
         let result = match operation {
             AtomicOp::SetIfZero => {

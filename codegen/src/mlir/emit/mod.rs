@@ -9,6 +9,7 @@ mod functions;
 mod host;
 mod integers;
 mod memory;
+mod tiles;
 
 use std::collections::BTreeSet;
 use std::fmt::{self, Display, Write};
@@ -16,7 +17,7 @@ use std::fmt::{self, Display, Write};
 use nestrel_dsl::ir::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use self::functions::{cpu_module, device_module, whole_module};
+pub use self::functions::{MAP_ALIGNMENT, cpu_module, device_module, whole_module};
 use self::integers::Width;
 use self::memory::Memref;
 use crate::analysis::facts::Facts;
@@ -75,6 +76,8 @@ enum Held {
 enum Computed {
     Constant(String),
     Index(Index, Width),
+    /// The address of an array.
+    Start(ArrayId),
 }
 
 struct Emitter<'a> {
@@ -98,6 +101,8 @@ struct Emitter<'a> {
     /// The current value of each scalar that is not in memory.
     registers: FxHashMap<ArrayId, Ssa>,
     memrefs: FxHashMap<ArrayId, Memref>,
+    /// The tensor maps of the launch.
+    maps: Vec<Ssa>,
     computed: Scoped<Computed, Ssa>,
     /// The declarations of the functions that are called.
     imports: BTreeSet<String>,
@@ -127,6 +132,7 @@ impl<'a> Emitter<'a> {
             affine: FxHashMap::default(),
             registers: FxHashMap::default(),
             memrefs: FxHashMap::default(),
+            maps: Vec::new(),
             computed: Scoped::default(),
             imports: BTreeSet::new(),
         }

@@ -68,6 +68,9 @@ impl Launcher<'_> {
                 self.launch(stmt, facts, block)?;
                 continue;
             }
+            if let StmtKind::Launch(launch) = &mut stmt.kind {
+                launch.name = self.next_name(stmt.at);
+            }
             for_each_nested(&mut stmt, facts, |inner, facts| {
                 outcome = outcome.clone().and_then(|()| self.host(inner, facts))
             });
@@ -75,6 +78,11 @@ impl Launcher<'_> {
             block.push(stmt);
         }
         outcome
+    }
+
+    fn next_name(&mut self, at: SiteId) -> std::sync::Arc<str> {
+        self.launches += 1;
+        format!("{}_{}", identifier(&self.program[at].kernel), self.launches - 1).into()
     }
 
     /// The size of a block whose threads each take one of `total` points.
@@ -146,6 +154,7 @@ impl Launcher<'_> {
         let threads = if lone_warps { MAX_THREADS / 2 } else { threads };
         let per_block = Index::from(i128::from(threads / team));
 
+        let name = self.next_name(at);
         let mut host = Writer::new(self.program, host, at);
         let mut on_host = |index: Index, facts: &mut Facts| {
             let value = host.index(Type::U64, index);
@@ -200,8 +209,6 @@ impl Launcher<'_> {
             barriers::insert(&mut body, record, host.program);
         }
         let (shared, shared_bytes) = (memory.shared, memory.shared_bytes);
-        let name = format!("{}_{}", identifier(&host.program[at].kernel), self.launches).into();
-        self.launches += 1;
         let work_per_block = work as u64;
         let launch = Launch {
             name,
@@ -212,6 +219,8 @@ impl Launcher<'_> {
             args: Vec::new(),
             shared,
             shared_bytes,
+            maps: Vec::new(),
+            resident: 0,
             work_per_block,
             body,
         };

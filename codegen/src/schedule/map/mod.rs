@@ -24,6 +24,7 @@ use self::placement::{Place, outermost};
 use super::WARP;
 use super::fold::team::Team;
 use super::fold::{bins, chunks};
+use super::product;
 use super::tile::{Band, Worker};
 use crate::analysis::band::{band, is_free};
 use crate::analysis::coverage::filled;
@@ -152,6 +153,10 @@ impl Mapper<'_> {
         if matches!(&stmt.kind, StmtKind::For(each) if !each.hints.tile.is_empty()) {
             return self.tiled(&stmt, out).map(|()| Block::new());
         }
+        if product::claims(&stmt, self.program, self.facts, self.context) {
+            out.push(stmt);
+            return Ok(Block::new());
+        }
         let space = if on_gpu { Space::Shared } else { Space::Unplaced };
         if depth > 0
             && let Some(nest) = bins::privatise(
@@ -224,7 +229,7 @@ impl Mapper<'_> {
             loops::batch_recurrences(&mut band.body, self.program, self.facts);
             self.facts.leave(mark);
         }
-        let how = band.spread(worker, &self.context.target, self.program, self.facts, out);
+        let how = band.spread(worker, self.context, self.program, self.facts, out);
         self.context.notes.mapped(&names, &self.program[stmt.at], &how);
     }
 

@@ -60,10 +60,12 @@ struct Load {
     accesses: Vec<(Vec<(i64, f64)>, f64)>,
 }
 
+/// The quickest plan, once the `rank` quickest tiles are set aside.
 pub fn best(
     band: &Band,
     bodies: &[Body],
     worker: Worker,
+    rank: usize,
     target: &Target,
     program: &Program,
     facts: &mut Facts,
@@ -93,17 +95,21 @@ pub fn best(
         f64::INFINITY,
         Plan { body: 0, tile: vec![1; band.axes.len()], order: natural, width: None },
     );
-    for (at_least, body, tile, load) in candidates {
-        if at_least >= best.0 {
-            break;
-        }
-        for (order, width) in model.orders(&profiles[body]) {
-            let plan = Plan { body, tile: tile.clone(), order, width };
-            let time = model.planned_time(&profiles[body], &plan, &load);
-            if time < best.0 * 0.99 {
-                best = (time, plan);
+    for _ in 0..=rank {
+        best.0 = f64::INFINITY;
+        for (at_least, body, tile, load) in &candidates {
+            if *at_least >= best.0 {
+                break;
+            }
+            for (order, width) in model.orders(&profiles[*body]) {
+                let plan = Plan { body: *body, tile: tile.clone(), order, width };
+                let time = model.planned_time(&profiles[*body], &plan, load);
+                if time < best.0 * 0.99 {
+                    best = (time, plan);
+                }
             }
         }
+        candidates.retain(|(_, _, tile, _)| *tile != best.1.tile);
     }
     tracing::debug!(cycles = best.0, body = best.1.body, tile = ?best.1.tile, order = ?best.1.order, width = ?best.1.width);
     best.1

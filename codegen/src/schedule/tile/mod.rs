@@ -10,19 +10,23 @@ mod write;
 
 use std::sync::Arc;
 
-use nestrel_dsl::Target;
 use nestrel_dsl::ir::*;
 
 use self::cost::Plan;
+pub use self::jam::lockstep;
+pub use self::reshape::are_digits;
 use super::map::serialise;
 use crate::analysis::band::band;
 use crate::analysis::effects::{contains, is_loop};
 use crate::analysis::facts::{Facts, Mark};
 use crate::passes::{dead_code, simplify};
+use crate::pipeline::Context;
 use crate::rewrite::{Renaming, Writer, for_loop};
 
 /// How many points of the innermost loop a core takes at a time, if the body has no loop.
 const CPU_STRIP: i128 = 4096;
+/// How many of the model's best tiles tuning may try.
+const ALTERNATIVES: usize = 6;
 
 /// Who runs one tile of a band.
 #[derive(Clone, Copy, PartialEq)]
@@ -75,6 +79,11 @@ impl Band {
 
     pub fn points(&self, facts: &Facts) -> f64 {
         self.axes.iter().map(|axis| facts.estimate(&axis.count)).product()
+    }
+
+    /// The counter and the count of each axis.
+    pub fn axes(&self) -> Vec<(Var, Index)> {
+        self.axes.iter().map(|axis| (axis.var, axis.count.clone())).collect()
     }
 
     pub fn names(&self) -> Vec<Arc<str>> {
@@ -130,7 +139,7 @@ impl Band {
     pub fn spread(
         mut self,
         worker: Worker,
-        target: &Target,
+        context: &mut Context,
         program: &mut Program,
         facts: &mut Facts,
         out: &mut Block,
@@ -147,7 +156,8 @@ impl Band {
         let mark = self.enter(facts);
         let interior = self.interior(program, facts);
         let bodies = body::variants(&interior, worker, program, facts);
-        let plan = cost::best(&self, &bodies, worker, target, program, facts);
+        let rank = context.choices.pick(ALTERNATIVES, 0);
+        let plan = cost::best(&self, &bodies, worker, rank, &context.target, program, facts);
         facts.leave(mark);
         let how = self.describe(&plan, worker);
         let mut tiled = self.tiled(&plan, &bodies[plan.body].code, program);

@@ -16,6 +16,25 @@ use crate::schedule::flatten::offset;
 const LONG_AXIS: f64 = 200.0;
 const MAX_INTERIOR_SIZE: usize = 2000;
 
+/// Whether `code` uses two counters only as `outer * count + inner`.
+pub fn are_digits(outer: Var, inner: Var, count: &Index, code: &[Stmt], program: &Program) -> bool {
+    let mut joined = true;
+    walk(code, &mut |stmt| {
+        stmt.parts(|part| match part {
+            Part::Value(Value::Var(var)) => joined &= ![outer, inner].contains(var),
+            Part::Allocates(array) => {
+                joined &= !program[*array].shape.iter().any(|n| n.mentions(outer) || n.mentions(inner));
+            }
+            Part::Index(index) => {
+                let slopes = index.linear_in(outer).zip(index.linear_in(inner));
+                joined &= slopes.is_some_and(|((outer, _), (slope, _))| outer == slope * count);
+            }
+            _ => {}
+        });
+    });
+    joined
+}
+
 impl Band {
     /// The first `depth` loops of `stmt`, as fewer where they are digits of one number.
     pub fn join(stmt: &Stmt, depth: usize, program: &mut Program, facts: &Facts) -> Stmt {
@@ -48,25 +67,9 @@ impl Band {
     pub(super) fn collapse(&mut self, program: &mut Program, facts: &Facts) {
         for position in (1..self.axes.len()).rev() {
             let (outer, inner) = (&self.axes[position - 1], &self.axes[position]);
-            let mut joined = facts.range(&inner.count).min >= 0;
-            walk(&self.body, &mut |stmt| {
-                stmt.parts(|part| match part {
-                    Part::Value(Value::Var(var)) => joined &= ![outer.var, inner.var].contains(var),
-                    Part::Allocates(array) => {
-                        joined &= !program[*array]
-                            .shape
-                            .iter()
-                            .any(|n| n.mentions(outer.var) || n.mentions(inner.var));
-                    }
-                    Part::Index(index) => {
-                        let slopes = index.linear_in(outer.var).zip(index.linear_in(inner.var));
-                        joined &= slopes
-                            .is_some_and(|((outer, _), (slope, _))| outer == slope * &inner.count);
-                    }
-                    _ => {}
-                });
-            });
-            if joined {
+            if facts.range(&inner.count).min >= 0
+                && are_digits(outer.var, inner.var, &inner.count, &self.body, program)
+            {
                 let outer = self.axes.remove(position - 1);
                 self.body = Renaming::of(outer.var, Index::ZERO)
                     .apply(std::mem::take(&mut self.body), program);

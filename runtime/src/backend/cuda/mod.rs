@@ -1,6 +1,7 @@
 //! The CUDA driver.
 
 mod graph;
+mod maps;
 mod module;
 mod open;
 

@@ -89,6 +89,11 @@ impl Module {
         let launch = &of.plan.launches[grid.position];
         let (Grid { blocks, shared_bytes, .. }, threads) = (grid, launch.launch.threads);
         self.gpu.check_launch(blocks, threads, shared_bytes, registers, launch.args.len())?;
+        frame.maps.clear();
+        for map in &launch.maps {
+            bind(&self.context)?;
+            frame.maps.push(super::maps::encode(map, frame)?);
+        }
         Ok(sys::CUDA_KERNEL_NODE_PARAMS {
             func,
             gridDimX: blocks as u32,

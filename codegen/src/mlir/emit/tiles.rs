@@ -1,0 +1,157 @@
+//! Operations on whole tiles, in the NVVM dialect.
+
+use nestrel_dsl::ir::*;
+
+use super::integers::Width;
+use super::{Emitter, Held, Ssa, emit, list, op};
+
+const SHARED: &str = "!llvm.ptr<3>";
+const WORD: Width = Width::Bits(32);
+
+fn layout(by_columns: bool) -> &'static str {
+    if by_columns { "col" } else { "row" }
+}
+
+impl Emitter<'_> {
+    pub(super) fn tile(&mut self, tile: &TileStmt) {
+        let values: Vec<_> = tile.values.iter().map(|&value| self.value(value)).collect();
+        let reads: Vec<_> = tile.reads.iter().map(|access| self.pointer(access)).collect();
+        let writes: Vec<_> = tile.writes.iter().map(|access| self.pointer(access)).collect();
+        let element = tile.reads.first().map_or(Type::U8, |access| self.program[access.array].ty);
+        match tile.op {
+            TileOp::StartCopy { length } => {
+                let width = self.integer(element.bytes() as i128, WORD);
+                let valid = op!(self, "arith.muli {}, {width} : i32", values[0]);
+                let bytes = length as usize * element.bytes();
+                let cache = if bytes == 16 { "cg" } else { "ca" };
+                let operands = format!("{}, {}, {bytes}, cache = {cache}, {valid}", writes[0], reads[0]);
+                emit!(self, "nvvm.cp.async.shared.global {operands} : {SHARED}, !llvm.ptr<1>, i32");
+            }
+            TileOp::CommitCopies => emit!(self, "nvvm.cp.async.commit.group"),
+            TileOp::AwaitCopies { pending } => emit!(self, "nvvm.cp.async.wait.group {pending}"),
+            TileOp::Publish => {
+                let kind = "kind = #nvvm.proxy_kind<async.shared>, space = #nvvm.shared_space<cta>";
+                emit!(self, "nvvm.fence.proxy {{{kind}}}");
+            }
+            TileOp::LoadMatrices { transposed } => {
+                let form = format!(
+                    "num = 4 : i32, layout = #nvvm.mma_layout<{}>, \
+                     shape = #nvvm.ld_st_matrix_shape<m = 8, n = 8>, \
+                     eltType = #nvvm.ld_st_matrix_elt_type<b16>",
+                    layout(transposed)
+                );
+                let ty = self.record_type(&tile.results);
+                let loaded = op!(self, "nvvm.ldmatrix {} {{{form}}} : ({SHARED}) -> {ty}", reads[0]);
+                self.unpack(loaded, &tile.results);
+            }
+            TileOp::WarpMultiply { factors } => self.warp_multiply(factors, &values, &tile.results),
+            TileOp::BeginMultiplies => emit!(self, "nvvm.wgmma.fence.aligned"),
+            TileOp::GroupMultiply { transposed } => {
+                let [left, right] = [0, 1].map(|side| self.descriptor(reads[side], transposed[side]));
+                let (ty, name) = (self.record_type(&tile.results), self.type_name(element));
+                let mut sums = op!(self, "llvm.mlir.poison : {ty}");
+                for (at, value) in values.iter().enumerate() {
+                    sums = op!(self, "llvm.insertvalue {value}, {sums}[{at}] : {ty}");
+                }
+                let form = format!(
+                    "#nvvm.shape<m = 64, n = {}, k = 16>, D [<f32>, <one>], \
+                     A [<{name}>, <one>, <{}>], B [<{name}>, <one>, <{}>]",
+                    2 * values.len(),
+                    layout(transposed[0]),
+                    layout(!transposed[1]),
+                );
+                let sums = op!(self, "nvvm.wgmma.mma_async {left}, {right}, {sums}, {form} : {ty} -> {ty}");
+                self.unpack(sums, &tile.results);
+            }
+            TileOp::CommitMultiplies => emit!(self, "nvvm.wgmma.commit.group.sync.aligned"),
+            TileOp::AwaitMultiplies { pending } => {
+                emit!(self, "nvvm.wgmma.wait.group.sync.aligned {pending}");
+                // No instruction, but LLVM cannot move a use of the sum to before the wait.
+                for (&result, value) in tile.results.iter().zip(values) {
+                    let held = op!(self, "llvm.inline_asm has_side_effects \"\", \"=f,0\" {value} : (f32) -> f32");
+                    self.vars.insert(result, Held::Machine(held));
+                }
+            }
+            TileOp::InitSignal { arrivals } => {
+                let arrivals = self.integer(arrivals.into(), WORD);
+                emit!(self, "nvvm.mbarrier.init {}, {arrivals} : {SHARED}, i32", writes[0]);
+            }
+            TileOp::Arrive { bytes: 0 } => emit!(self, "nvvm.mbarrier.arrive {} : {SHARED}", writes[0]),
+            TileOp::Arrive { bytes } => {
+                let bytes = self.integer(bytes.into(), WORD);
+                emit!(self, "nvvm.mbarrier.arrive.expect_tx {}, {bytes} : {SHARED}, i32", writes[0]);
+            }
+            TileOp::AwaitSignal => {
+                self.line("scf.while : () -> () {");
+                self.region(|this| {
+                    let (operands, yes) = (list([reads[0], values[0]]), this.constant(Scalar::TRUE));
+                    let ended = op!(this, "nvvm.mbarrier.try_wait {operands} : {SHARED}, i32 -> i1");
+                    let again = op!(this, "arith.xori {ended}, {yes} : i1");
+                    emit!(this, "scf.condition({again})");
+                });
+                emit!(self, "}} do {{ scf.yield }}");
+            }
+            TileOp::CopyBox { map } => {
+                let operands = list([writes[0], self.maps[map as usize], writes[1]]);
+                let copy = "nvvm.cp.async.bulk.tensor.shared.cluster.global";
+                let corner = list(values);
+                emit!(self, "{copy} {operands}, box[{corner}] {{isCTAOnly = true}} : {SHARED}, !llvm.ptr");
+            }
+        }
+    }
+
+    fn record_type(&self, fields: &[Var]) -> String {
+        format!("!llvm.struct<({})>", list(fields.iter().map(|var| self.type_name(var.ty))))
+    }
+
+    fn unpack(&mut self, record: Ssa, fields: &[Var]) {
+        let ty = self.record_type(fields);
+        for (at, &var) in fields.iter().enumerate() {
+            let field = op!(self, "llvm.extractvalue {record}[{at}] : {ty}");
+            self.vars.insert(var, Held::Machine(field));
+        }
+    }
+
+    fn warp_multiply(&mut self, factors: Type, values: &[Ssa], results: &[Var]) {
+        let ty = self.record_type(results);
+        if factors == Type::F64 {
+            let (callee, types) = ("\"llvm.nvvm.mma.m16n8k8.row.col.f64\"", list(["f64"; 10]));
+            let sums = op!(self, "llvm.call_intrinsic {callee}({}) : ({types}) -> {ty}", list(values));
+            return self.unpack(sums, results);
+        }
+        let (name, part, depth) = match factors {
+            Type::F16 => ("f16", "vector<2xf16>", 16),
+            Type::BF16 => ("bf16", "i32", 16),
+            _ => ("tf32", "i32", 8),
+        };
+        let convert = |&value: &Ssa| match factors {
+            Type::F16 => op!(self, "llvm.bitcast {value} : i32 to {part}"),
+            Type::BF16 => value,
+            _ => op!(self, "nvvm.convert.float.to.tf32 {value} {{rnd = #nvvm.fp_rnd_mode<rna>}}"),
+        };
+        let parts: Vec<_> = values[..6].iter().map(convert).collect();
+        let [a, b, c] = [&parts[..4], &parts[4..], &values[6..]].map(list);
+        let form = format!(
+            "layoutA = #nvvm.mma_layout<row>, layoutB = #nvvm.mma_layout<col>, \
+             multiplicandAPtxType = #nvvm.mma_type<{name}>, \
+             multiplicandBPtxType = #nvvm.mma_type<{name}>, \
+             shape = #nvvm.shape<m = 16, n = 8, k = {depth}>"
+        );
+        let sums = op!(self, "nvvm.mma.sync A[{a}] B[{b}] C[{c}] {{{form}}} : ({part}, {part}, f32) -> {ty}");
+        self.unpack(sums, results);
+    }
+
+    /// How a group multiply names a swizzled tile: its address, the distance between its panels,
+    /// and that between its groups of eight lines, all in 16 bytes.
+    fn descriptor(&mut self, tile: Ssa, transposed: bool) -> Ssa {
+        const SWIZZLED: i128 = 1 << 62;
+        let panel = if transposed { LINE * LINE / 8 } else { 1 };
+        let fixed = self.integer(SWIZZLED | LINE << 32 | panel << 16, Width::Bits(64));
+        let [shift, bits] = [4, 0x3fff].map(|value| self.integer(value, WORD));
+        let address = op!(self, "llvm.ptrtoint {tile} : {SHARED} to i32");
+        let address = op!(self, "arith.shrui {address}, {shift} : i32");
+        let address = op!(self, "arith.andi {address}, {bits} : i32");
+        let address = self.resize(address, WORD, Width::Bits(64), false);
+        op!(self, "arith.ori {address}, {fixed} : i64")
+    }
+}
