@@ -18,7 +18,7 @@ pub struct Kernel(Result<Arc<Shared>>);
 
 pub(crate) struct Shared {
     pub program: Program,
-    caller: Caller,
+    pub caller: Caller,
     digest: OnceLock<Digest>,
     in_order: OnceLock<(Caller, Device)>,
     #[cfg(feature = "jit")]

@@ -51,6 +51,8 @@ mod kernel;
 pub use cudarc;
 pub use half::{bf16, f16};
 #[cfg(feature = "jit")]
+pub use jit::Tuned;
+#[cfg(feature = "jit")]
 #[doc(hidden)]
 pub use jit::cache_folder;
 pub use kernel::Kernel;

@@ -6,7 +6,7 @@ use nestrel::{Arg, DeviceBuffer, Kernel, bf16};
 
 use crate::catalogue::Variant;
 use crate::data::{Prefix, Real, Returned};
-use crate::kernels::{self, products, swapped};
+use crate::kernels::{self, products, swapped, wide};
 use crate::network::{DeviceWeights, forward};
 use crate::trial::{Prepared, Trial};
 use crate::weights::Weights;
@@ -151,12 +151,40 @@ pub fn compaction(mut trial: Trial) -> Result<Prepared> {
     trial.prepare(y, move |device, y| kernels::compaction(device, &x, &mut y.values, &mut y.count))
 }
 
-pub fn gemm<T: Real, const N: usize>(mut trial: Trial) -> Result<Prepared> {
-    let n = trial.extent(N);
-    let (a, b) = (trial.random::<T, _>([n, n])?, trial.random::<T, _>([n, n])?);
+pub fn gemm<T: Real, const M: usize, const K: usize, const N: usize>(
+    mut trial: Trial,
+) -> Result<Prepared> {
+    let [m, k, n] = [M, K, N].map(|extent| trial.extent(extent));
+    let (a, b) = (trial.random::<T, _>([m, k])?, trial.random::<T, _>([k, n])?);
+    let c = trial.zeros([m, n])?;
+    trial.operations = Some(2 * m * k * n);
+    trial.prepare(c, move |device, c| products::gemm(device, &a, &b, c))
+}
+
+pub fn gemm_transposed<const LEFT: bool>(mut trial: Trial) -> Result<Prepared> {
+    let n = trial.extent(4096);
+    let (a, b) = (trial.random::<bf16, _>([n, n])?, trial.random::<bf16, _>([n, n])?);
     let c = trial.zeros([n, n])?;
     trial.operations = Some(2 * n * n * n);
-    trial.prepare(c, move |device, c| products::gemm(device, &a, &b, c))
+    trial.prepare(c, move |device, c| match LEFT {
+        true => products::gemm_left_transposed(device, &a, &b, c),
+        false => products::gemm_right_transposed(device, &a, &b, c),
+    })
+}
+
+pub fn gemm_batched(mut trial: Trial) -> Result<Prepared> {
+    let shape @ [.., n] = [64, 512, 512].map(|extent| trial.extent(extent));
+    let (a, b) = (trial.random::<bf16, _>(shape)?, trial.random::<bf16, _>(shape)?);
+    let c = trial.zeros(shape)?;
+    trial.operations = Some(2 * c.len() * n);
+    trial.prepare(c, move |device, c| products::gemm_batched(device, &a, &b, c))
+}
+
+pub fn gemv(mut trial: Trial) -> Result<Prepared> {
+    let n = trial.extent(16384);
+    let (a, x) = (trial.random::<f32, _>([n, n])?, trial.random::<f32, _>([n])?);
+    let y = trial.zeros([n])?;
+    trial.prepare(y, move |device, y| products::gemv(device, &a, &x, y))
 }
 
 pub fn gemm_gelu(mut trial: Trial) -> Result<Prepared> {
@@ -174,6 +202,31 @@ pub fn conv3x3(mut trial: Trial) -> Result<Prepared> {
     let y = trial.zeros(shape)?;
     trial.operations = Some(2 * y.len() * 9 * channels);
     trial.prepare(y, move |device, y| products::conv3x3(device, &x, &weight, y))
+}
+
+pub fn conv3x3_nchw(mut trial: Trial) -> Result<Prepared> {
+    let shape @ [_, channels, ..] = [128, 128, 28, 28].map(|extent| trial.extent(extent));
+    let x = trial.random::<bf16, _>(shape)?;
+    let weight = trial.random::<bf16, _>([channels, channels, 3, 3])?;
+    let y = trial.zeros(shape)?;
+    trial.operations = Some(2 * y.len() * 9 * channels);
+    trial.prepare(y, move |device, y| products::conv3x3_nchw(device, &x, &weight, y))
+}
+
+pub fn lenet_wide(mut trial: Trial) -> Result<Prepared> {
+    const OPERATIONS_PER_IMAGE: usize = 4_586_000;
+
+    let n = trial.extent(10_000);
+    let x = trial.random::<f32, _>([n, 1, 28, 28])?;
+    let (w1, b1) = (trial.random::<f32, _>([20, 1, 5, 5])?, trial.random::<f32, _>([20])?);
+    let (w2, b2) = (trial.random::<f32, _>([50, 20, 5, 5])?, trial.random::<f32, _>([50])?);
+    let (w3, b3) = (trial.random::<f32, _>([500, 800])?, trial.random::<f32, _>([500])?);
+    let (w4, b4) = (trial.random::<f32, _>([10, 500])?, trial.random::<f32, _>([10])?);
+    let logits = trial.zeros([n, 10])?;
+    trial.operations = Some(OPERATIONS_PER_IMAGE * n);
+    trial.prepare(logits, move |on, y| {
+        wide::lenet(on, &x, &w1, &b1, &w2, &b2, &w3, &b3, &w4, &b4, y)
+    })
 }
 
 /// The images and the weights, which the peers get too.

@@ -46,13 +46,7 @@ pub struct Compilation {
 
 impl Compilation {
     /// Schedules `program`, and writes every stage to `NESTREL_DUMP` if that is set.
-    pub fn new(source: &Program, target: &Target, assumptions: &Assumptions) -> Result<Self> {
-        let picks: Vec<usize> = std::env::var("NESTREL_PICKS").map_or(vec![], |v| v.split(',').map(|p| p.parse().unwrap()).collect());
-        Self::with(source, target, assumptions, Choices::starting(&picks))
-    }
-
-    /// As [`Compilation::new`], with some decisions taken from the cost models.
-    pub fn with(
+    pub fn new(
         source: &Program,
         target: &Target,
         assumptions: &Assumptions,
@@ -61,8 +55,7 @@ impl Compilation {
         source.verify(Level::InOrder)?;
         let mut program = source.clone();
         let mut context = Context { choices, ..Context::new(target, assumptions) };
-        ALL.into_iter()
-            .try_for_each(|passes| context.run(passes, &mut program))?;
+        ALL.into_iter().try_for_each(|passes| context.run(passes, &mut program))?;
         let Context { target, assumptions, notes, choices, .. } = context;
         let executable = Executable { program, assumptions, target, images: Vec::new() };
         let compilation = Self {
@@ -82,7 +75,8 @@ impl Compilation {
 
     /// Whether it uses instructions that no later card has.
     pub fn needs_hopper(&self) -> bool {
-        let is_special = |kind: &StmtKind| matches!(kind, StmtKind::Tile(tile) if tile.op.needs_hopper());
+        let is_special =
+            |kind: &StmtKind| matches!(kind, StmtKind::Tile(tile) if tile.op.needs_hopper());
         contains(&self.executable.program.body, &is_special)
     }
 
@@ -130,7 +124,8 @@ impl Compilation {
             }
             // Stock MLIR has no way to pass a tensor map that it can also run.
             (Stage::Gpu, _) if self.needs_hopper() => {
-                let context = Context { choices: Choices::portable(), ..Context::new(target, assumptions) };
+                let context =
+                    Context { choices: Choices::portable(), ..Context::new(target, assumptions) };
                 module_after(&self.source, context, &ALL, true)?
             }
             (Stage::Gpu, _) => emit::whole_module(program, &mut self.facts(), true),

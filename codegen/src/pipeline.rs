@@ -34,7 +34,7 @@ pub const TO_AFFINE: &[Pass] = passes! {
 pub const TO_TILED: &[Pass] = passes! {
     InOrder: parallelise::run, snapshot::run, distribute::serial::run, sink::run, interchange::run;
     InOrder: promote::run, split_range::run, skew::run, carry::run, simplify::run, dead_code::run;
-    InOrder: parallelise::run, privatise::run;
+    InOrder: widen::run, parallelise::run, privatise::run;
     InOrder: ping_pong::run, fuse::run, fuse::run, fuse::steps::run, fuse::siblings::run;
     InOrder: distribute::products::run;
     InOrder: split_views::run, unroll::run, simplify::run, dead_code::run, sink::run;

@@ -25,6 +25,20 @@ pub enum Image {
     Cpu(String),
 }
 
+impl Image {
+    /// The architecture of code that only Hopper can run.
+    pub const HOPPER_ONLY: &str = "sm_90a";
+
+    pub fn needs_hopper(&self) -> bool {
+        matches!(self, Self::Ptx(ptx) if Self::is_for_hopper(ptx))
+    }
+
+    pub fn is_for_hopper(ptx: &str) -> bool {
+        let target = ptx.lines().find_map(|line| line.strip_prefix(".target "));
+        target.is_some_and(|name| name.starts_with(Self::HOPPER_ONLY))
+    }
+}
+
 /// What one compilation takes for granted about a call.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Assumptions {

@@ -201,7 +201,11 @@ impl<T: Element, const RANK: usize, Kind: OnHost> DeviceBuffer<T, RANK, Kind> {
 }
 
 /// Copies between arrays of one type and rank, of which at least one is a buffer.
-fn copy(stream: &Arc<Stream>, mut to: RawArray<'_>, mut from: RawArray<'_>) -> Result<()> {
+pub(crate) fn copy(
+    stream: &Arc<Stream>,
+    mut to: RawArray<'_>,
+    mut from: RawArray<'_>,
+) -> Result<()> {
     if to.span.shape() != from.span.shape() {
         let (to, from) = (to.span.shape(), from.span.shape());
         let message = format!("cannot copy an array of shape {from:?} to one of shape {to:?}");

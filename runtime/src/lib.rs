@@ -35,7 +35,7 @@ pub use stored::precompiled::Precompiled;
 /// What the `nestrel` crate needs to join the runtime to the compiler.
 #[doc(hidden)]
 pub mod glue {
-    pub use crate::args::Copied;
+    pub use crate::args::{Copied, Scratch};
     pub use crate::backend::cuda::{count as gpu_count, driver_version};
     pub use crate::backend::{CpuEntry, CpuLoader, CpuModule};
     pub use crate::device::{count_variant, identity, is_simulator};

@@ -2,9 +2,10 @@
 
 use nestrel_codegen::{Compilation, Specialiser};
 use nestrel_dsl::Layout;
-use nestrel_dsl::ir::{MAX_COUNT, Program};
+use nestrel_dsl::ir::MAX_COUNT;
 
 use super::on_compiler_thread;
+use crate::kernel::Shared;
 use crate::{Device, Error, ErrorKind, Explanation, Kernel, Result, Stage, Target};
 
 impl Kernel {
@@ -14,23 +15,23 @@ impl Kernel {
     /// `sizes` gives values to the kernel's sizes and `usize` parameters. Nothing is assumed of
     /// those that it leaves out.
     pub fn explain(&self, device: &Device, sizes: &[(&str, usize)]) -> Result<Explanation> {
-        let program = &self.shared()?.program;
-        on_compiler_thread(|| Ok(schedule(program, device.target(), sizes)?.explanation))
+        let shared = self.shared()?;
+        on_compiler_thread(|| Ok(schedule(shared, device.target(), sizes)?.explanation))
     }
 
     /// The kernel at one stage of the compiler, as text for all but [`Stage::Cubin`]. `sizes` is as
     /// in [`Kernel::explain`].
     pub fn emit(&self, target: &Target, sizes: &[(&str, usize)], stage: Stage) -> Result<Vec<u8>> {
-        let program = &self.shared()?.program;
+        let shared = self.shared()?;
         on_compiler_thread(|| match (stage, sizes) {
-            (Stage::Affine, []) => Compilation::affine(program, target),
-            _ => schedule(program, target, sizes)?.emit(stage),
+            (Stage::Affine, []) => Compilation::affine(&shared.program, target),
+            _ => schedule(shared, target, sizes)?.emit(stage),
         })
     }
 }
 
-fn schedule(program: &Program, target: &Target, sizes: &[(&str, usize)]) -> Result<Compilation> {
-    let signature = &program.signature;
+fn schedule(shared: &Shared, target: &Target, sizes: &[(&str, usize)]) -> Result<Compilation> {
+    let (program, signature) = (&shared.program, &shared.program.signature);
     let names: Vec<_> = signature.integers().map(|(name, _)| name).collect();
     let mut values = vec![None; names.len()];
     for &(name, value) in sizes {
@@ -56,5 +57,5 @@ fn schedule(program: &Program, target: &Target, sizes: &[(&str, usize)]) -> Resu
     for at in (0..values.len()).filter(|&at| values[at].is_none()) {
         assumptions.ranges[at] = general.ranges[at];
     }
-    Compilation::new(program, target, &assumptions)
+    Compilation::new(program, target, &assumptions, shared.variants.choices())
 }

@@ -5,11 +5,13 @@
 mod ahead;
 mod cache;
 mod inspect;
+mod tune;
 mod variants;
 
 pub use cache::folder as cache_folder;
 use nestrel_codegen::CpuCode;
 use nestrel_runtime::glue::{CpuEntry, CpuModule};
+pub use tune::Tuned;
 pub use variants::Variants;
 
 use crate::{Error, ErrorKind, Result};

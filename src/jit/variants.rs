@@ -1,9 +1,9 @@
 //! The compilations of one kernel.
 
 use std::io::Write;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use nestrel_codegen::{Compilation, Specialiser};
+use nestrel_codegen::{Choices, Compilation, Specialiser};
 use nestrel_dsl::ir::Program;
 use nestrel_dsl::{Assumptions, Executable, Layout};
 use nestrel_runtime::glue::{self, Loaded};
@@ -19,6 +19,8 @@ pub struct Variants {
     /// one never gets here.
     state: Mutex<State>,
     warned: Mutex<Vec<String>>,
+    /// The first choices of every compilation, where a test has fixed them.
+    pub picks: OnceLock<Vec<usize>>,
 }
 
 #[derive(Default)]
@@ -30,9 +32,9 @@ struct State {
 struct Variant {
     /// The simulator's variants keep the bodies of their launches, and have no images.
     simulated: bool,
-    target: Target,
-    assumptions: Assumptions,
     executable: Executable,
+    /// What tuning found, if it has been tuned.
+    picks: Option<Vec<usize>>,
     /// By the identity of the device.
     loaded: Vec<(u64, Arc<Loaded>)>,
 }
@@ -54,6 +56,27 @@ impl Variants {
         }
     }
 
+    /// What the compiler is told to start from.
+    pub fn choices(&self) -> Choices {
+        if let Ok(v) = std::env::var("NESTREL_PICKS") {
+            return Choices::starting(
+                &v.split(',').map(|p| p.parse().unwrap()).collect::<Vec<usize>>(),
+            );
+        }
+        Choices::starting(self.picks.get().map_or(&[], Vec::as_slice))
+    }
+
+    /// What the code for such a call assumes.
+    pub fn assumptions(
+        &self,
+        program: &Program,
+        device: &Device,
+        integers: &[i128],
+        layouts: &[Layout],
+    ) -> Result<Assumptions> {
+        lock(&self.state).assumptions(program, device, integers, layouts)
+    }
+
     pub fn find(
         &self,
         program: &Program,
@@ -61,35 +84,18 @@ impl Variants {
         integers: &[i128],
         layouts: &[Layout],
     ) -> Result<Arc<Loaded>> {
-        let State { specialiser, variants } = &mut *lock(&self.state);
-        let specialiser = match specialiser {
-            Some(made) => made,
-            None => specialiser.insert(on_compiler_thread(|| Ok(Specialiser::new(program)))?),
-        };
-        let (target, simulated) = (device.target(), glue::is_simulator(device));
-        let peers: Vec<_> = (0..variants.len())
-            .filter(|&at| variants[at].simulated == simulated && variants[at].target == *target)
-            .collect();
-        let wanted = |compiled| specialiser.for_call(integers, layouts, compiled);
-        let made_for_call = (peers.iter().enumerate())
-            .find_map(|(earlier, &at)| (variants[at].assumptions == wanted(earlier)).then_some(at));
-        let position = match made_for_call {
+        let mut state = lock(&self.state);
+        let assumptions = state.assumptions(program, device, integers, layouts)?;
+        let position = match state.position(device, &assumptions) {
             Some(position) => position,
             None => {
-                let assumptions = wanted(peers.len());
-                let equal = peers.into_iter().find(|&at| variants[at].assumptions == assumptions);
-                if equal.is_none() {
-                    let (executable, warnings) = compile(program, device, &assumptions)?;
-                    self.warn(&warnings);
-                    let (target, loaded) = (target.clone(), Vec::new());
-                    variants.push(Variant { simulated, target, assumptions, executable, loaded });
-                }
-                equal.unwrap_or(variants.len() - 1)
+                let (executable, warnings) = self.compile(program, device, &assumptions)?;
+                self.warn(&warnings);
+                state.keep(device, executable, None)
             }
         };
-
         let (Variant { executable, loaded, .. }, id) =
-            (&mut variants[position], glue::identity(device));
+            (&mut state.variants[position], glue::identity(device));
         if let Some((_, known)) = loaded.iter().find(|(device, _)| *device == id) {
             return Ok(known.clone());
         }
@@ -97,24 +103,136 @@ impl Variants {
         loaded.push((id, new.clone()));
         Ok(new)
     }
+
+    /// Puts a tuned compilation in the place of the default one, here and in the cache.
+    pub fn replace(
+        &self,
+        program: &Program,
+        device: &Device,
+        compiled: Compiled,
+        picks: Vec<usize>,
+    ) {
+        let _ = on_compiler_thread(|| {
+            self.entry(program, device, &compiled.0.assumptions)
+                .inspect(|entry| entry.write(&compiled));
+            Ok(())
+        });
+        self.warn(&compiled.1);
+        lock(&self.state).keep(device, compiled.0, Some(picks));
+    }
+
+    /// The assumptions and the picks of what has been tuned on processors like `target`.
+    pub fn tuned(&self, target: &Target) -> Vec<(Assumptions, Choices)> {
+        let (state, arch) = (lock(&self.state), |target: &Target| target.gpu().map(|gpu| gpu.arch));
+        let alike = state
+            .variants
+            .iter()
+            .filter(|variant| arch(&variant.executable.target) == arch(target));
+        let tuned = |variant: &Variant| {
+            Some((
+                variant.executable.assumptions.clone(),
+                Choices::starting(variant.picks.as_ref()?),
+            ))
+        };
+        alike.filter_map(tuned).collect()
+    }
+
+    fn entry(
+        &self,
+        program: &Program,
+        device: &Device,
+        assumptions: &Assumptions,
+    ) -> Option<Entry> {
+        let is_cached = !glue::is_simulator(device) && self.picks.get().is_none();
+        is_cached.then(|| Entry::new(program, device.target(), assumptions))?
+    }
+
+    fn compile(
+        &self,
+        program: &Program,
+        device: &Device,
+        assumptions: &Assumptions,
+    ) -> Result<Compiled> {
+        on_compiler_thread(|| {
+            let entry = self.entry(program, device, assumptions);
+            let cached = entry.as_ref().and_then(Entry::read);
+            glue::count_variant(device, cached.is_none());
+            if let Some(cached) = cached {
+                return Ok(cached);
+            }
+            let compiled = finish(
+                Compilation::new(program, device.target(), assumptions, self.choices())?,
+                device,
+            )?;
+            entry.inspect(|entry| entry.write(&compiled));
+            Ok(compiled)
+        })
+    }
 }
 
-fn compile(program: &Program, device: &Device, assumptions: &Assumptions) -> Result<Compiled> {
-    let (target, simulated) = (device.target(), glue::is_simulator(device));
-    on_compiler_thread(|| {
-        let entry = if simulated { None } else { Entry::new(program, target, assumptions) };
-        let cached = entry.as_ref().and_then(Entry::read);
-        glue::count_variant(device, cached.is_none());
-        if let Some(cached) = cached {
-            return Ok(cached);
+impl Variant {
+    fn suits(&self, device: &Device) -> bool {
+        self.simulated == glue::is_simulator(device) && self.executable.target == *device.target()
+    }
+}
+
+impl State {
+    fn assumptions(
+        &mut self,
+        program: &Program,
+        device: &Device,
+        integers: &[i128],
+        layouts: &[Layout],
+    ) -> Result<Assumptions> {
+        let specialiser = match &mut self.specialiser {
+            Some(made) => made,
+            none => none.insert(on_compiler_thread(|| Ok(Specialiser::new(program)))?),
+        };
+        let mut peers = self.variants.iter().filter(|variant| variant.suits(device));
+        let mut earlier = 0;
+        loop {
+            let wanted = specialiser.for_call(integers, layouts, earlier);
+            if peers.next().is_none_or(|peer| peer.executable.assumptions == wanted) {
+                return Ok(wanted);
+            }
+            earlier += 1;
         }
-        let mut compilation = Compilation::new(program, target, assumptions)?;
-        if !simulated {
-            compilation.lower()?;
-            glue::strip(&mut compilation.executable);
+    }
+
+    fn position(&self, device: &Device, assumptions: &Assumptions) -> Option<usize> {
+        let serves = |variant: &Variant| {
+            variant.suits(device) && variant.executable.assumptions == *assumptions
+        };
+        self.variants.iter().position(serves)
+    }
+
+    fn keep(
+        &mut self,
+        device: &Device,
+        executable: Executable,
+        picks: Option<Vec<usize>>,
+    ) -> usize {
+        let position =
+            self.position(device, &executable.assumptions).unwrap_or(self.variants.len());
+        let variant = Variant {
+            simulated: glue::is_simulator(device),
+            executable,
+            picks,
+            loaded: Vec::new(),
+        };
+        match self.variants.get_mut(position) {
+            Some(old) => *old = variant,
+            None => self.variants.push(variant),
         }
-        let compiled = (compilation.executable, compilation.warnings);
-        entry.inspect(|entry| entry.write(&compiled));
-        Ok(compiled)
-    })
+        position
+    }
+}
+
+/// Makes a compilation into what `device` loads.
+pub fn finish(mut compilation: Compilation, device: &Device) -> Result<Compiled> {
+    if !glue::is_simulator(device) {
+        compilation.lower()?;
+        glue::strip(&mut compilation.executable);
+    }
+    Ok((compilation.executable, compilation.warnings))
 }

@@ -4,6 +4,7 @@
 
 pub mod products;
 pub mod swapped;
+pub mod wide;
 
 use nestrel::prelude::*;
 

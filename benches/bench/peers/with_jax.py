@@ -40,14 +40,23 @@ def conv3x3(x: Array, weight: Array) -> Array:
     return jax.nn.relu(lax.conv_general_dilated(x, weight, (1, 1), "SAME", None, None, layout))
 
 
+def convolve_and_pool(x: Array, weight: Array, bias: Array, padding: str) -> Array:
+    x = jax.nn.relu(lax.conv(x, weight, (1, 1), padding) + bias[:, None, None])
+    return lax.reduce_window(x, -jnp.inf, lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID")
+
+
 def lenet(x: Array, *parameters: Array) -> Array:
     w1, b1, w2, b2, w3, b3, w4, b4, w5, b5 = parameters
-    for weight, bias, padding in ((w1, b1, "SAME"), (w2, b2, "VALID")):
-        x = jax.nn.relu(lax.conv(x, weight, (1, 1), padding) + bias[:, None, None])
-        x = lax.reduce_window(x, -jnp.inf, lax.max, (1, 1, 2, 2), (1, 1, 2, 2), "VALID")
+    x = convolve_and_pool(convolve_and_pool(x, w1, b1, "SAME"), w2, b2, "VALID")
     x = jax.nn.relu(x.reshape(len(x), -1) @ w3.T + b3)
     x = jax.nn.relu(x @ w4.T + b4)
     return x @ w5.T + b5
+
+
+def lenet_wide(x: Array, *parameters: Array) -> Array:
+    w1, b1, w2, b2, w3, b3, w4, b4 = parameters
+    x = convolve_and_pool(convolve_and_pool(x, w1, b1, "VALID"), w2, b2, "VALID")
+    return jax.nn.relu(x.reshape(len(x), -1) @ w3.T + b3) @ w4.T + b4
 
 
 WORKLOADS: dict[str, Callable[..., Any]] = {
@@ -65,9 +74,14 @@ WORKLOADS: dict[str, Callable[..., Any]] = {
     "nbody": nbody,
     "prefix_sum": lambda x: x.cumsum(),
     "jacobi_100": jacobi_step,
-    **dict.fromkeys(["sgemm", "gemm_bf16", "gemm_bf16_8k"], lambda a, b: a @ b),
+    **dict.fromkeys(["sgemm", "dgemm", "gemv", "gemm_bf16", "gemm_bf16_8k"], lambda a, b: a @ b),
+    **dict.fromkeys(["gemm_batched", "gemm_skinny", "gemm_odd"], lambda a, b: a @ b),
+    "gemm_at": lambda a, b: a.T @ b,
+    "gemm_bt": lambda a, b: a @ b.T,
     "gemm_gelu": lambda a, b, bias: jax.nn.gelu(a @ b + bias),
     "conv3x3": conv3x3,
+    "conv3x3_nchw": lambda x, weight: jax.nn.relu(lax.conv(x, weight, (1, 1), "SAME")),
+    "lenet_wide": lenet_wide,
     **dict.fromkeys(["lenet_10000", "lenet_mlir_10000", "lenet_1"], lenet),
 }
 

@@ -58,6 +58,13 @@ def lenet(x: Tensor, *parameters: Tensor) -> Tensor:
     return functional.linear(x, w5, b5)
 
 
+def lenet_wide(x: Tensor, *parameters: Tensor) -> Tensor:
+    w1, b1, w2, b2, w3, b3, w4, b4 = parameters
+    for weight, bias in ((w1, b1), (w2, b2)):
+        x = functional.max_pool2d(functional.conv2d(x, weight, bias).relu_(), 2)
+    return functional.linear(functional.linear(x.flatten(1), w3, b3).relu_(), w4, b4)
+
+
 WORKLOADS: dict[str, Function] = {
     "copy": lambda x: x.clone(),
     "saxpy": lambda x, y: y.add_(x, alpha=2.5),
@@ -75,9 +82,14 @@ WORKLOADS: dict[str, Function] = {
     "histogram": lambda x: torch.histc(x, 256, -1, 1),
     "compaction": lambda x: x.masked_select(x > 0),
     "jacobi_100": jacobi_step,
-    **dict.fromkeys(["sgemm", "gemm_bf16", "gemm_bf16_8k"], lambda a, b: a @ b),
+    **dict.fromkeys(["sgemm", "dgemm", "gemv", "gemm_bf16", "gemm_bf16_8k"], lambda a, b: a @ b),
+    **dict.fromkeys(["gemm_batched", "gemm_skinny", "gemm_odd"], lambda a, b: a @ b),
+    "gemm_at": lambda a, b: a.T @ b,
+    "gemm_bt": lambda a, b: a @ b.T,
     "gemm_gelu": lambda a, b, bias: gelu(torch.addmm(bias, a, b)),
     "conv3x3": conv3x3,
+    "conv3x3_nchw": lambda x, weight: functional.conv2d(x, weight, padding=1).relu_(),
+    "lenet_wide": lenet_wide,
     **dict.fromkeys(["lenet_10000", "lenet_mlir_10000", "lenet_1"], lenet),
     **with_polybench.WORKLOADS,
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use melior::ir::operation::{OperationLike, OperationMutLike};
 use melior::ir::{BlockLike, Module, RegionLike};
-use nestrel_dsl::{Error, ErrorKind, Gpu, Result};
+use nestrel_dsl::{Error, ErrorKind, Gpu, Image, Result};
 
 use super::emit::MAP_ALIGNMENT;
 use super::session::Session;
@@ -13,14 +13,11 @@ use super::toolkit::Toolkit;
 /// The newest architecture that this LLVM is known to serve. Later cards compile its PTX.
 const NEWEST_ARCH: u32 = 90;
 
-/// The architecture of code that only Hopper can run.
-const HOPPER_ONLY: &str = "sm_90a";
-
 fn to_nvvm<'a>(session: &'a Session, device_module: &str, gpu: &Gpu) -> Result<Module<'a>> {
     let mut module = session.parse(device_module)?;
     let hopper_only = device_module.contains("= nvvm.wgmma.");
     let (chip, version) = match hopper_only {
-        true => (HOPPER_ONLY.into(), 86),
+        true => (Image::HOPPER_ONLY.into(), 86),
         false => (format!("sm_{}", gpu.arch.min(NEWEST_ARCH)), 80),
     };
     let passes = format!(
@@ -38,7 +35,8 @@ fn to_nvvm<'a>(session: &'a Session, device_module: &str, gpu: &Gpu) -> Result<M
 
 /// A `gpu.func` cannot say this of its parameters, so it is said once they are lowered.
 fn pass_maps_by_value<'a>(session: &'a Session, module: &Module<'a>) {
-    let by_value = format!("{MAP_ALIGNMENT}, llvm.byval = !llvm.array<128 x i8>, nvvm.grid_constant");
+    let by_value =
+        format!("{MAP_ALIGNMENT}, llvm.byval = !llvm.array<128 x i8>, nvvm.grid_constant");
     let kernels = module.body().first_operation().and_then(|kernels| kernels.region(0).ok());
     let mut next = kernels.and_then(|kernels| kernels.first_block()?.first_operation_mut());
     while let Some(mut function) = next {
@@ -124,8 +122,8 @@ pub fn cubin(ptx: &str, gpu: &Gpu) -> Result<Vec<u8>> {
     let run = || -> std::io::Result<_> {
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("kernel.ptx"), ptx)?;
-        let arch = match ptx.contains(&format!("\n.target {HOPPER_ONLY}")) {
-            true => format!("-arch={HOPPER_ONLY}"),
+        let arch = match Image::is_for_hopper(ptx) {
+            true => format!("-arch={}", Image::HOPPER_ONLY),
             false => format!("-arch=sm_{}", gpu.arch),
         };
         let mut command = Command::new(std::path::absolute(ptxas)?);

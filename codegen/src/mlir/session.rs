@@ -5,8 +5,8 @@ use std::rc::Rc;
 
 use melior::Context;
 use melior::dialect::DialectRegistry;
-use melior::ir::{Attribute, Module};
 use melior::ir::operation::{OperationLike, OperationPrintingFlags};
+use melior::ir::{Attribute, Module};
 use melior::pass::PassManager;
 use melior::utility;
 use nestrel_dsl::{Error, ErrorKind, Result};

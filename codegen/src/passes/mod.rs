@@ -20,3 +20,4 @@ pub mod specialise;
 pub mod split_range;
 pub mod split_views;
 pub mod untile;
+pub mod widen;

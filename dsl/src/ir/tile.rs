@@ -58,6 +58,8 @@ pub enum TileOp {
     /// Waits until at most so many groups are under way, and gives its values back.
     AwaitMultiplies { pending: u32 },
 
+    /// Four warps give back registers, or wait for `more`, until each thread has so many.
+    SetRegisters { count: u32, more: bool },
     /// Makes a `U64` in shared memory a signal, whose phase ends once it has had so many arrivals
     /// and all the bytes that they announced.
     InitSignal { arrivals: u32 },
@@ -89,9 +91,8 @@ impl TileStmt {
         [self.results.len(), values, self.reads.len(), self.writes.len()]
             == match self.op {
                 StartCopy { .. } => [0, 1, 1, 1],
-                CommitCopies | AwaitCopies { .. } | Publish | BeginMultiplies | CommitMultiplies => {
-                    [0; 4]
-                }
+                CommitCopies | AwaitCopies { .. } | Publish | SetRegisters { .. } => [0; 4],
+                BeginMultiplies | CommitMultiplies => [0; 4],
                 LoadMatrices { .. } => [4, 0, 1, 0],
                 WarpMultiply { .. } => [4, 10, 0, 0],
                 GroupMultiply { .. } => [values, values.next_multiple_of(4), 2, 0],

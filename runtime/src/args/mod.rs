@@ -4,6 +4,7 @@ mod copied;
 mod host;
 mod interop;
 mod raw;
+mod scratch;
 mod shaped;
 
 pub use copied::Copied;
@@ -12,6 +13,7 @@ use ndarray::{ArrayRef, IxDyn};
 use nestrel_dsl::Element;
 use nestrel_dsl::ir::Scalar;
 pub use raw::{Owner, RawArray};
+pub use scratch::Scratch;
 pub use shaped::{Flat, FlatHost, Shaped};
 
 /// An array of `T` with `RANK` axes that a kernel can read.

@@ -82,6 +82,18 @@ impl Caller {
         outcome.map_err(|error| error.at(&self.site))
     }
 
+    /// The values of `Signature::integers` and the layouts of the arrays, if the arguments fit.
+    pub fn describe(&self, device: &Device, args: &[Arg<'_>]) -> Result<(Vec<i128>, Vec<Layout>)> {
+        let mut scratch = Scratch::default();
+        self.bind(device, args, &mut scratch).map_err(|error| error.at(&self.site))?;
+        Ok((scratch.integers, scratch.layouts))
+    }
+
+    /// Makes every later call ask for its code again.
+    pub fn forget(&self) {
+        self.memo.write().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
     fn variant(
         &self,
         Scratch { integers, layouts, key, .. }: &Scratch,

@@ -132,7 +132,8 @@ impl<'p> Dialect<'p> for PerThread {
         for stmt in block {
             if !to.common(stmt, self)? {
                 let effect = effect(to, stmt)?;
-                self.cooperates |= matches!(effect, Effect::Barrier(_) | Effect::Shuffle { .. } | Effect::Tile(_));
+                self.cooperates |=
+                    matches!(effect, Effect::Barrier(_) | Effect::Shuffle { .. } | Effect::Tile(_));
                 to.pause(effect);
             }
         }

@@ -48,7 +48,10 @@ impl<'m> Groups<'m> {
                     let bits = if at < valid { on.load(from, source + at)? } else { 0 };
                     on.store(to, target + at, 0)?;
                     on.deliver(to, target + at, None)?;
-                    self.0.back_mut().into_iter().for_each(|open| open.push((to, target + at, bits)));
+                    self.0
+                        .back_mut()
+                        .into_iter()
+                        .for_each(|open| open.push((to, target + at, bits)));
                 }
             }
             TileOp::AwaitCopies { pending } => {
@@ -116,7 +119,12 @@ impl<'m> Signals<'m> {
     }
 
     /// Whether the phase that `tile` waits for has ended.
-    pub fn passes(&mut self, tile: &Tile, registers: &[u64], on: &mut Memories<'_>) -> Result<bool> {
+    pub fn passes(
+        &mut self,
+        tile: &Tile,
+        registers: &[u64],
+        on: &mut Memories<'_>,
+    ) -> Result<bool> {
         let signal = self.find(&tile.reads[0], registers)?;
         let parity = registers[tile.values[0] as usize];
         let complete = signal.arrivals == signal.expected

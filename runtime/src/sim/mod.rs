@@ -104,9 +104,11 @@ impl<'m> Machine<'m> {
             let mut stuck = true;
             for first in std::mem::take(&mut running) {
                 let passes = match self.awaited(first) {
-                    Some(tile) => {
-                        self.signals.passes(tile, &self.seats[first].registers, &mut self.memories)?
-                    }
+                    Some(tile) => self.signals.passes(
+                        tile,
+                        &self.seats[first].registers,
+                        &mut self.memories,
+                    )?,
                     None => true,
                 };
                 if passes {
@@ -204,16 +206,21 @@ impl<'m> Machine<'m> {
             match *waits_at {
                 None | Some(Effect::Barrier(_) | Effect::Shuffle { .. }) => return Ok(()),
                 Some(Effect::Tile(tile)) => match tile.op {
-                    TileOp::StartCopy { .. } | TileOp::CommitCopies | TileOp::AwaitCopies { .. } => {
-                        copies.run(tile, registers, memories)?
-                    }
+                    TileOp::StartCopy { .. }
+                    | TileOp::CommitCopies
+                    | TileOp::AwaitCopies { .. } => copies.run(tile, registers, memories)?,
                     TileOp::InitSignal { arrivals } => {
                         self.signals.init(&tile.writes[0], registers, arrivals)
                     }
-                    TileOp::Arrive { bytes } => self.signals.arrive(&tile.writes[0], registers, bytes)?,
-                    TileOp::CopyBox { map } => {
-                        self.signals.copy_box(tile, &body.maps[map as usize], registers, memories)?
+                    TileOp::Arrive { bytes } => {
+                        self.signals.arrive(&tile.writes[0], registers, bytes)?
                     }
+                    TileOp::CopyBox { map } => self.signals.copy_box(
+                        tile,
+                        &body.maps[map as usize],
+                        registers,
+                        memories,
+                    )?,
                     TileOp::Publish => {}
                     _ => return Ok(()),
                 },

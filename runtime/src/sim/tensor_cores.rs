@@ -23,7 +23,9 @@ pub fn run(tile: &Tile, first: usize, lanes: &mut [Thread], on: &mut Memories<'_
             for (side, (from, count)) in spans.into_iter().enumerate() {
                 let place = &tile.reads[side];
                 let start = place.offset.eval(&lanes[0].registers);
-                for (outer, k) in (from as i128..).take(count).flat_map(|o| (0..16).map(move |k| (o, k))) {
+                for (outer, k) in
+                    (from as i128..).take(count).flat_map(|o| (0..16).map(move |k| (o, k)))
+                {
                     let offset = match transposed[side] {
                         true => outer / LINE * LINE * LINE + k * LINE + outer % LINE,
                         false => outer * LINE + k,

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
 
 use nestrel_dsl::ir::Level;
-use nestrel_dsl::{Error, ErrorKind, Executable, Layout, Processor, Result};
+use nestrel_dsl::{Error, ErrorKind, Executable, Image, Layout, Processor, Result};
 
 use super::packed::Packed;
 use super::{Digest, MAGIC, seal, strip, unseal, write_whole};
@@ -114,6 +114,11 @@ fn suitability(code: &Processor, device: &Kind) -> Option<(bool, bool, u32)> {
 
 fn install(context: &Context, file: &[u8]) -> Result<()> {
     let Packed::<Entries>(mut entries) = unseal(file)?;
+    // A variant for Hopper alone is followed by one that later cards can run.
+    let is_hopper = context.target.gpu().is_some_and(|gpu| gpu.arch == 90);
+    for (_, variants) in &mut entries {
+        variants.retain(|variant| is_hopper || !variant.images.iter().any(Image::needs_hopper));
+    }
     entries.retain(|(_, variants)| !variants.is_empty());
     for variant in entries.iter().flat_map(|(_, variants)| variants) {
         let malformed = |error| Error::new(ErrorKind::Compile, format!("is malformed: {error}"));

@@ -72,6 +72,7 @@ choices! {
         4 LoadMatrices { transposed }, 5 WarpMultiply { factors }, 6 BeginMultiplies,
         7 GroupMultiply { transposed }, 8 CommitMultiplies, 9 AwaitMultiplies { pending },
         10 InitSignal { arrivals }, 11 Arrive { bytes }, 12 AwaitSignal, 13 CopyBox { map },
+        14 SetRegisters { count, more },
     }
     Rvalue { 0 Op(op, operands), 1 Index(index), 2 NonNegative(index), 3 IsZero(index) }
     Mapping { 0 Serial, 1 Parallel, 2 Blocks, 3 Threads, 4 Folding, 5 Combined, 6 Scanned }

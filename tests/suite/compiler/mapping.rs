@@ -105,11 +105,11 @@ fn visits_once(device: &Device, shape @ [a, b, c]: [usize; 3]) -> crate::harness
     let mut y = device.zeros::<u8, 3>(shape)?;
     visit(device, &mut y)?;
     let y = y.to_vec()?;
+    const PERIOD: usize = 251 * 64;
+    let pattern: Vec<_> = (0..PERIOD + 251).map(|k| (k % 251) as u8).collect();
     let right = |(row, values): (usize, &[u8])| {
-        values
-            .iter()
-            .enumerate()
-            .all(|(k, &value)| usize::from(value) == (row / b * 3 + row % b * 5 + k) % 251)
+        let start = (row / b * 3 + row % b * 5) % 251;
+        values.chunks(PERIOD).all(|chunk| *chunk == pattern[start..][..chunk.len()])
     };
     assert!(y.len() == a * b * c && y.chunks(c.max(1)).enumerate().all(right), "{shape:?}");
     Ok(())

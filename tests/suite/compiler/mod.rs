@@ -1,14 +1,15 @@
 //! The compiler from end to end: results on every device, and which decisions were taken.
 
 mod basics;
+mod layers;
 mod legality;
 pub mod lenet;
 mod long;
-mod layers;
 mod mapping;
 mod numerical;
 mod patterns;
 mod polybench;
+pub mod products;
 mod restructuring;
 mod serial_loops;
 mod shared_memory;

@@ -124,7 +124,8 @@ impl Emitter<'_> {
             })
             .collect();
         self.maps = launch.maps.iter().map(|_| self.fresh()).collect();
-        parameters.extend(self.maps.iter().map(|map| format!("{map}: !llvm.ptr {{{MAP_ALIGNMENT}}}")));
+        parameters
+            .extend(self.maps.iter().map(|map| format!("{map}: !llvm.ptr {{{MAP_ALIGNMENT}}}")));
         let [first, end] = [self.fresh(), self.fresh()];
         if self.side == Side::Gpu {
             let mut block = format!("known_block_size = array<i32: {}, 1, 1>", launch.threads);

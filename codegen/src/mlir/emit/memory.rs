@@ -215,7 +215,8 @@ impl Emitter<'_> {
         let Memref { name, ty: memref, .. } = self.memrefs[&access.array].clone();
         let (pointer, element) = (self.pointer_type(access.array), self.program[access.array].ty);
         let start = self.cached(Computed::Start(access.array), |this| {
-            let start = op!(this, "memref.extract_aligned_pointer_as_index {name} : {memref} -> index");
+            let start =
+                op!(this, "memref.extract_aligned_pointer_as_index {name} : {memref} -> index");
             let start = this.resize(start, Width::Index, Width::Bits(64), true);
             op!(this, "llvm.inttoptr {start} : i64 to {pointer}")
         });

@@ -24,7 +24,8 @@ impl Emitter<'_> {
                 let valid = op!(self, "arith.muli {}, {width} : i32", values[0]);
                 let bytes = length as usize * element.bytes();
                 let cache = if bytes == 16 { "cg" } else { "ca" };
-                let operands = format!("{}, {}, {bytes}, cache = {cache}, {valid}", writes[0], reads[0]);
+                let operands =
+                    format!("{}, {}, {bytes}, cache = {cache}, {valid}", writes[0], reads[0]);
                 emit!(self, "nvvm.cp.async.shared.global {operands} : {SHARED}, !llvm.ptr<1>, i32");
             }
             TileOp::CommitCopies => emit!(self, "nvvm.cp.async.commit.group"),
@@ -41,13 +42,15 @@ impl Emitter<'_> {
                     layout(transposed)
                 );
                 let ty = self.record_type(&tile.results);
-                let loaded = op!(self, "nvvm.ldmatrix {} {{{form}}} : ({SHARED}) -> {ty}", reads[0]);
+                let loaded =
+                    op!(self, "nvvm.ldmatrix {} {{{form}}} : ({SHARED}) -> {ty}", reads[0]);
                 self.unpack(loaded, &tile.results);
             }
             TileOp::WarpMultiply { factors } => self.warp_multiply(factors, &values, &tile.results),
             TileOp::BeginMultiplies => emit!(self, "nvvm.wgmma.fence.aligned"),
             TileOp::GroupMultiply { transposed } => {
-                let [left, right] = [0, 1].map(|side| self.descriptor(reads[side], transposed[side]));
+                let [left, right] =
+                    [0, 1].map(|side| self.descriptor(reads[side], transposed[side]));
                 let (ty, name) = (self.record_type(&tile.results), self.type_name(element));
                 let mut sums = op!(self, "llvm.mlir.poison : {ty}");
                 for (at, value) in values.iter().enumerate() {
@@ -60,7 +63,10 @@ impl Emitter<'_> {
                     layout(transposed[0]),
                     layout(!transposed[1]),
                 );
-                let sums = op!(self, "nvvm.wgmma.mma_async {left}, {right}, {sums}, {form} : {ty} -> {ty}");
+                let sums = op!(
+                    self,
+                    "nvvm.wgmma.mma_async {left}, {right}, {sums}, {form} : {ty} -> {ty}"
+                );
                 self.unpack(sums, &tile.results);
             }
             TileOp::CommitMultiplies => emit!(self, "nvvm.wgmma.commit.group.sync.aligned"),
@@ -68,24 +74,42 @@ impl Emitter<'_> {
                 emit!(self, "nvvm.wgmma.wait.group.sync.aligned {pending}");
                 // No instruction, but LLVM cannot move a use of the sum to before the wait.
                 for (&result, value) in tile.results.iter().zip(values) {
-                    let held = op!(self, "llvm.inline_asm has_side_effects \"\", \"=f,0\" {value} : (f32) -> f32");
+                    let held = op!(
+                        self,
+                        "llvm.inline_asm has_side_effects \"\", \"=f,0\" {value} : (f32) -> f32"
+                    );
                     self.vars.insert(result, Held::Machine(held));
                 }
+            }
+            TileOp::SetRegisters { count, more } => {
+                emit!(
+                    self,
+                    "nvvm.setmaxregister {} {count}",
+                    if more { "increase" } else { "decrease" }
+                )
             }
             TileOp::InitSignal { arrivals } => {
                 let arrivals = self.integer(arrivals.into(), WORD);
                 emit!(self, "nvvm.mbarrier.init {}, {arrivals} : {SHARED}, i32", writes[0]);
             }
-            TileOp::Arrive { bytes: 0 } => emit!(self, "nvvm.mbarrier.arrive {} : {SHARED}", writes[0]),
+            TileOp::Arrive { bytes: 0 } => {
+                emit!(self, "nvvm.mbarrier.arrive {} : {SHARED}", writes[0])
+            }
             TileOp::Arrive { bytes } => {
                 let bytes = self.integer(bytes.into(), WORD);
-                emit!(self, "nvvm.mbarrier.arrive.expect_tx {}, {bytes} : {SHARED}, i32", writes[0]);
+                emit!(
+                    self,
+                    "nvvm.mbarrier.arrive.expect_tx {}, {bytes} : {SHARED}, i32",
+                    writes[0]
+                );
             }
             TileOp::AwaitSignal => {
                 self.line("scf.while : () -> () {");
                 self.region(|this| {
-                    let (operands, yes) = (list([reads[0], values[0]]), this.constant(Scalar::TRUE));
-                    let ended = op!(this, "nvvm.mbarrier.try_wait {operands} : {SHARED}, i32 -> i1");
+                    let (operands, yes) =
+                        (list([reads[0], values[0]]), this.constant(Scalar::TRUE));
+                    let ended =
+                        op!(this, "nvvm.mbarrier.try_wait {operands} : {SHARED}, i32 -> i1");
                     let again = op!(this, "arith.xori {ended}, {yes} : i1");
                     emit!(this, "scf.condition({again})");
                 });
@@ -95,7 +119,10 @@ impl Emitter<'_> {
                 let operands = list([writes[0], self.maps[map as usize], writes[1]]);
                 let copy = "nvvm.cp.async.bulk.tensor.shared.cluster.global";
                 let corner = list(values);
-                emit!(self, "{copy} {operands}, box[{corner}] {{isCTAOnly = true}} : {SHARED}, !llvm.ptr");
+                emit!(
+                    self,
+                    "{copy} {operands}, box[{corner}] {{isCTAOnly = true}} : {SHARED}, !llvm.ptr"
+                );
             }
         }
     }
@@ -116,7 +143,8 @@ impl Emitter<'_> {
         let ty = self.record_type(results);
         if factors == Type::F64 {
             let (callee, types) = ("\"llvm.nvvm.mma.m16n8k8.row.col.f64\"", list(["f64"; 10]));
-            let sums = op!(self, "llvm.call_intrinsic {callee}({}) : ({types}) -> {ty}", list(values));
+            let sums =
+                op!(self, "llvm.call_intrinsic {callee}({}) : ({types}) -> {ty}", list(values));
             return self.unpack(sums, results);
         }
         let (name, part, depth) = match factors {
@@ -137,7 +165,10 @@ impl Emitter<'_> {
              multiplicandBPtxType = #nvvm.mma_type<{name}>, \
              shape = #nvvm.shape<m = 16, n = 8, k = {depth}>"
         );
-        let sums = op!(self, "nvvm.mma.sync A[{a}] B[{b}] C[{c}] {{{form}}} : ({part}, {part}, f32) -> {ty}");
+        let sums = op!(
+            self,
+            "nvvm.mma.sync A[{a}] B[{b}] C[{c}] {{{form}}} : ({part}, {part}, f32) -> {ty}"
+        );
         self.unpack(sums, results);
     }
 

@@ -159,7 +159,8 @@ impl<'a> Collective<'a> {
                 StmtKind::Load { var, from, .. } => {
                     let input =
                         || self.inputs.iter().position(|input| input == from).map(|at| b[at]);
-                    for value in total(from).map(|at| a[at]).or_else(input).and_then(Value::as_var)
+                    if let Some(value) =
+                        total(from).map(|at| a[at]).or_else(input).and_then(Value::as_var)
                     {
                         renaming.set(*var, value.into());
                     }

@@ -55,9 +55,13 @@ impl Buffer {
         }
         let eight = Index::from(8);
         let panel = if self.along == DEPTH { Index::ZERO } else { within.floor_div(&LINE.into()) };
-        let parts = [&within.floor_div(&eight), line].map(|part| out.index(Type::U32, part.split(&eight).1));
+        let parts = [&within.floor_div(&eight), line]
+            .map(|part| out.index(Type::U32, part.split(&eight).1));
         let chunk = out.op(Type::U32, Op::Xor, &parts);
         let chunk = out.op(Type::U32, Op::And, &[chunk, Scalar::int(Type::U32, 7).into()]);
-        self.element(stage, (panel * LINE + line) * LINE + Index::from(chunk) * 8 + within.floor_mod(&eight))
+        self.element(
+            stage,
+            (panel * LINE + line) * LINE + Index::from(chunk) * 8 + within.floor_mod(&eight),
+        )
     }
 }

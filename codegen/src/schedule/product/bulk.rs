@@ -12,6 +12,8 @@ use crate::rewrite::Writer;
 /// The two signals of a stage.
 const FULL: i128 = 0;
 const EMPTY: i128 = 1;
+/// The registers of a thread that holds 128 sums.
+const SUMMING: i128 = 232;
 
 /// A warp's way round the stages. It counts over two rounds, which gives the signals' parity.
 struct Cursor {
@@ -27,7 +29,8 @@ impl Cursor {
 
     /// The round and the stage of the step so many back.
     fn position(&self, back: i128, out: &mut Writer<'_>) -> [Index; 2] {
-        let count = Index::from(out.load(self.count.clone())).minimum(&(2 * self.stages - 1).into());
+        let count =
+            Index::from(out.load(self.count.clone())).minimum(&(2 * self.stages - 1).into());
         divide(count + back * (self.stages - 1), self.stages.into(), Type::U32, out)
     }
 
@@ -44,12 +47,16 @@ impl Cursor {
         let [round, stage] = self.position(0, out);
         let parity = out.index(Type::U32, if which == FULL { round } else { -round + 1 });
         let (values, reads) = (vec![parity], vec![self.signal(&stage, which)]);
-        out.push(StmtKind::Tile(TileStmt { values, reads, ..TileStmt::new(TileOp::AwaitSignal) }.into()));
+        out.push(StmtKind::Tile(
+            TileStmt { values, reads, ..TileStmt::new(TileOp::AwaitSignal) }.into(),
+        ));
         stage
     }
 
     fn touch(&self, op: TileOp, stage: &Index, which: i128, out: &mut Writer<'_>) {
-        out.push(StmtKind::Tile(TileStmt { writes: vec![self.signal(stage, which)], ..TileStmt::new(op) }.into()));
+        out.push(StmtKind::Tile(
+            TileStmt { writes: vec![self.signal(stage, which)], ..TileStmt::new(op) }.into(),
+        ));
     }
 
     /// Hands back the stage of the step before, if `speaks`.
@@ -65,13 +72,22 @@ fn word(value: i128) -> Value {
 }
 
 impl Kernel<'_> {
-    pub fn bulk(&self, signals: ArrayId, block: &Index, blocks: &Index, out: &mut Writer<'_>) -> Vec<TensorMap> {
+    pub fn bulk(
+        &self,
+        signals: ArrayId,
+        block: &Index,
+        blocks: &Index,
+        out: &mut Writer<'_>,
+    ) -> Vec<TensorMap> {
         let (stages, consumers) = (self.plan.stages, self.plan.warps[0]);
-        let cursor = Cursor { signals, stages, count: out.scalar("step", Type::U32, Space::Private) };
+        let cursor =
+            Cursor { signals, stages, count: out.scalar("step", Type::U32, Space::Private) };
         out.store(cursor.count.clone(), word(0));
         let [is_first, leads] = [&self.thread, &self.lane].map(|id| out.non_negative(-id));
         let set_up = out.nested(|out| {
-            for (stage, (which, arrivals)) in (0..stages).flat_map(|stage| [(FULL, 1), (EMPTY, consumers as u32)].map(|kind| (stage, kind))) {
+            for (stage, (which, arrivals)) in (0..stages)
+                .flat_map(|stage| [(FULL, 1), (EMPTY, consumers as u32)].map(|kind| (stage, kind)))
+            {
                 cursor.touch(TileOp::InitSignal { arrivals }, &stage.into(), which, out);
             }
             tile_op(TileOp::Publish, out);
@@ -88,21 +104,27 @@ impl Kernel<'_> {
         });
         let for_each_tile = |out: &mut Writer<'_>, work: &dyn Fn(&Corner, &mut Writer<'_>)| {
             out.nested(|out| {
-                out.repeat("turn", (self.tiles() - block).ceil_div(blocks), Mapping::Serial, |out, turn| {
-                    let number = (turn * blocks + block).minimum(&self.tiles());
-                    work(&self.corner(number, out), out)
-                })
+                out.repeat(
+                    "turn",
+                    (self.tiles() - block).ceil_div(blocks),
+                    Mapping::Serial,
+                    |out, turn| {
+                        let number = (turn * blocks + block).minimum(&self.tiles());
+                        work(&self.corner(number, out), out)
+                    },
+                )
             })
         };
         let then = for_each_tile(out, &|corner, out| {
             out.repeat("step", self.steps(), Mapping::Serial, |out, step| {
                 let stage = cursor.wait(EMPTY, out);
-                let fetch = out.nested(|out| self.fetch(&maps, &cursor, corner, &stage, &step, out));
+                let fetch =
+                    out.nested(|out| self.fetch(&maps, &cursor, corner, &stage, &step, out));
                 out.guard(leads, fetch);
                 cursor.advance(out);
             })
         });
-        let otherwise = for_each_tile(out, &|corner, out| {
+        let mut otherwise = for_each_tile(out, &|corner, out| {
             let sums = self.zero_sums(out);
             out.repeat("step", self.steps(), Mapping::Serial, |out, step| {
                 let stage = cursor.wait(FULL, out);
@@ -116,6 +138,24 @@ impl Kernel<'_> {
             cursor.release(leads, out);
             self.epilogue(sums, corner, out);
         });
+        let is_producer = out.non_negative(-&self.warp + consumers);
+        let mut then = out.nested(|out| out.guard(is_producer, then));
+        if self.plan.moves_registers() {
+            // A multiprocessor has 512 registers for each thread of one group.
+            let spare =
+                512 / self.plan.resident / (consumers / 4 + 1) / 8 * 8 * (consumers / 4 + 1)
+                    - SUMMING * consumers / 4;
+            for (branch, count, more) in
+                [(&mut then, spare, false), (&mut otherwise, SUMMING, true)]
+            {
+                branch.splice(
+                    0..0,
+                    out.nested(|out| {
+                        tile_op(TileOp::SetRegisters { count: count as u32, more }, out)
+                    }),
+                );
+            }
+        }
         let condition = out.non_negative(&self.warp - consumers);
         out.push(StmtKind::If { condition, then, otherwise });
         maps.into_iter().map(|(map, _)| map).collect()
@@ -134,14 +174,27 @@ impl Kernel<'_> {
         cursor.touch(TileOp::Arrive { bytes }, stage, FULL, out);
         for (side, ((map, batch), buffer)) in maps.iter().zip(&self.buffers).enumerate() {
             for outer in (0..self.plan.tile[side]).step_by(map.lines as usize) {
-                let mut position = vec![&corner.start[side] + outer, &corner.start[2] + step * self.plan.tile[2]];
+                let mut position =
+                    vec![&corner.start[side] + outer, &corner.start[2] + step * self.plan.tile[2]];
                 position.rotate_left(buffer.along);
-                position.extend(corner.batch.iter().filter(|(var, _)| batch.contains(var)).map(|(_, at)| at.clone()));
-                let whole = Access { array: map.array, index: vec![Index::ZERO; out.program[map.array].rank()] };
+                position.extend(
+                    corner
+                        .batch
+                        .iter()
+                        .filter(|(var, _)| batch.contains(var))
+                        .map(|(_, at)| at.clone()),
+                );
+                let whole = Access {
+                    array: map.array,
+                    index: vec![Index::ZERO; out.program[map.array].rank()],
+                };
                 let copy = TileStmt {
                     values: position.into_iter().map(|at| out.index(Type::U32, at)).collect(),
                     reads: vec![whole],
-                    writes: vec![buffer.corner(stage, &outer.into(), 0), cursor.signal(stage, FULL)],
+                    writes: vec![
+                        buffer.corner(stage, &outer.into(), 0),
+                        cursor.signal(stage, FULL),
+                    ],
                     ..TileStmt::new(TileOp::CopyBox { map: side as u32 })
                 };
                 out.push(StmtKind::Tile(copy.into()));

@@ -18,10 +18,13 @@ const STORE_BYTES: usize = 8;
 impl Kernel<'_> {
     pub fn epilogue(&self, mut sums: Sums<Value>, corner: &Corner, out: &mut Writer<'_>) {
         let Piece { axes, code } = &self.product.epilogue;
-        let divides = |run: i128| self.product.epilogue.last_axis(1).1.exact_div(&run.into()).is_some();
+        let divides =
+            |run: i128| self.product.epilogue.last_axis(1).1.exact_div(&run.into()).is_some();
         let writes = Effects::of(code, out.program).writes;
-        let narrowest = writes.iter().map(|&array| out.program[array].ty.bytes()).min().unwrap_or(4);
-        let wanted = std::env::var("NESTREL_STORE").map_or(STORE_BYTES, |v| v.parse().unwrap()) / narrowest;
+        let narrowest =
+            writes.iter().map(|&array| out.program[array].ty.bytes()).min().unwrap_or(4);
+        let wanted =
+            std::env::var("NESTREL_STORE").map_or(STORE_BYTES, |v| v.parse().unwrap()) / narrowest;
         while let run @ ..8 = sums.patterns[1].digits[1].0
             && self.plan.unit != Unit::Thread
             && run < wanted as i128
@@ -32,7 +35,8 @@ impl Kernel<'_> {
         }
         let run = Some(sums.patterns[1].digits[1].0).filter(|&run| divides(run)).unwrap_or(1);
         let straight = code.iter().take_while(|stmt| {
-            stmt.blocks().next().is_none() && Effects::of_stmt(stmt, out.program).writes.is_disjoint(&writes)
+            stmt.blocks().next().is_none()
+                && Effects::of_stmt(stmt, out.program).writes.is_disjoint(&writes)
         });
         let (head, tail) = code.split_at(straight.count());
         let (head, inside) = masked(head, out.program);
@@ -40,7 +44,9 @@ impl Kernel<'_> {
         let usual = out.nested(|out| {
             let [rows, columns] = [(0, 1), (1, run)].map(|(side, run)| -> Vec<_> {
                 let positions = sums.patterns[side].all().into_iter().step_by(run as usize);
-                positions.map(|at| self.place(&axes[side], &corner.start[side] + at, run, out)).collect()
+                positions
+                    .map(|at| self.place(&axes[side], &corner.start[side] + at, run, out))
+                    .collect()
             });
             let mut runs = Vec::new();
             for (number, column) in columns.iter().enumerate() {
@@ -53,29 +59,46 @@ impl Kernel<'_> {
                 for &((row, in_rows), (column, in_columns), values) in batch {
                     let exists = out.and(*in_rows, *in_columns);
                     let lane = |(step, &value): (i128, &Value)| {
-                        let (mut lane, (var, at)) = (renaming([&corner.batch, row, column]), &column[column.len() - 1]);
+                        let (mut lane, (var, at)) =
+                            (renaming([&corner.batch, row, column]), &column[column.len() - 1]);
                         lane.set(*var, at + step);
                         lane.set(inside, exists.into());
-                        value.as_var().into_iter().for_each(|value| lane.set(self.product.sum, value.into()));
+                        value
+                            .as_var()
+                            .into_iter()
+                            .for_each(|value| lane.set(self.product.sum, value.into()));
                         lane
                     };
                     let mut lanes: Vec<Renaming> = (0..).zip(values).map(lane).collect();
                     lockstep(&head, &mut lanes, out.program, out.block);
-                    stores.push((exists, out.nested(|out| lockstep(tail, &mut lanes, out.program, out.block))));
+                    stores.push((
+                        exists,
+                        out.nested(|out| lockstep(tail, &mut lanes, out.program, out.block)),
+                    ));
                 }
                 stores.into_iter().for_each(|(exists, stores)| out.guard(exists, stores));
             }
         });
         let Some(nest) = &self.product.in_order else { return out.block.extend(usual) };
         let (ty, zero) = (self.product.sum.ty, Value::from(Scalar::zero(self.product.sum.ty)));
-        let probe = sums.cells.iter().flatten().fold(zero, |probe, &sum| out.op(ty, Op::Fma, &[sum, zero, probe]));
+        let probe = sums
+            .cells
+            .iter()
+            .flatten()
+            .fold(zero, |probe, &sum| out.op(ty, Op::Fma, &[sum, zero, probe]));
         let condition = out.op(Type::Bool, Op::Eq, &[probe, zero]);
         let otherwise = out.nested(|out| self.in_order(nest, &sums, corner, out));
         out.push(StmtKind::If { condition, then: usual, otherwise });
     }
 
     /// The point with this number, and whether there is one.
-    fn place(&self, axes: &[(Var, Index)], number: Index, run: i128, out: &mut Writer<'_>) -> (Point, Value) {
+    fn place(
+        &self,
+        axes: &[(Var, Index)],
+        number: Index,
+        run: i128,
+        out: &mut Writer<'_>,
+    ) -> (Point, Value) {
         (locate(axes, &number, run, self.facts, out), out.non_negative(points(axes) - 1 - number))
     }
 
@@ -83,16 +106,21 @@ impl Kernel<'_> {
     fn exchange(&self, sums: &mut Sums<Value>, out: &mut Writer<'_>) {
         let pattern = &mut sums.patterns[1];
         let [(count, far), (run, _)] = pattern.digits;
-        let [rest, _] = self.digits(&self.lane, run / 2, out);
-        let [_, bit] = self.digits(&rest, 2, out);
+        let bit = self.lane_bits[run as usize / 4].clone();
         pattern.start = &pattern.start + &bit * (far - run);
         pattern.digits = [(count / 2, 2 * far), (2 * run, 1)];
         let (is_second, ty) = (out.non_negative(bit - 1), self.product.sum.ty);
         for pair in sums.cells.iter_mut().flat_map(|row| row.chunks_mut(2 * run as usize)) {
             let (first, second) = pair.split_at_mut(run as usize);
             for (a, b) in first.iter_mut().zip(second) {
-                let (var, value) = (out.program.new_var(ty), out.op(ty, Op::Select, &[is_second, *a, *b]));
-                out.push(StmtKind::Shuffle { var, mode: ShuffleMode::Xor, value, lane: (run / 2).into() });
+                let (var, value) =
+                    (out.program.new_var(ty), out.op(ty, Op::Select, &[is_second, *a, *b]));
+                out.push(StmtKind::Shuffle {
+                    var,
+                    mode: ShuffleMode::Xor,
+                    value,
+                    lane: (run / 2).into(),
+                });
                 *a = out.op(ty, Op::Select, &[is_second, var.into(), *a]);
                 *b = out.op(ty, Op::Select, &[is_second, *b, var.into()]);
             }
@@ -102,15 +130,25 @@ impl Kernel<'_> {
     /// Computes each of the thread's results afresh, as the nest was written.
     fn in_order(&self, nest: &Piece, sums: &Sums<Value>, corner: &Corner, out: &mut Writer<'_>) {
         let [rows, columns] = &sums.patterns;
-        out.repeat("result", (rows.len() * columns.len()).into(), Mapping::Serial, |out, number| {
-            let numbers = divide(number, columns.len().into(), Type::U32, out);
-            let [(row, in_rows), (column, in_columns)] = [0, 1].map(|side| {
-                self.place(&nest.axes[side], &corner.start[side] + sums.patterns[side].at(&numbers[side]), 1, out)
-            });
-            let exists = out.and(in_rows, in_columns);
-            let mut renaming = renaming([&corner.batch, &row, &column]);
-            let result = out.nested(|out| renaming.copy(&nest.code, out.program, out.block));
-            out.guard(exists, result);
-        });
+        out.repeat(
+            "result",
+            (rows.len() * columns.len()).into(),
+            Mapping::Serial,
+            |out, number| {
+                let numbers = divide(number, columns.len().into(), Type::U32, out);
+                let [(row, in_rows), (column, in_columns)] = [0, 1].map(|side| {
+                    self.place(
+                        &nest.axes[side],
+                        &corner.start[side] + sums.patterns[side].at(&numbers[side]),
+                        1,
+                        out,
+                    )
+                });
+                let exists = out.and(in_rows, in_columns);
+                let mut renaming = renaming([&corner.batch, &row, &column]);
+                let result = out.nested(|out| renaming.copy(&nest.code, out.program, out.block));
+                out.guard(exists, result);
+            },
+        );
     }
 }

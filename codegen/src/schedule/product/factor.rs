@@ -33,7 +33,9 @@ pub struct Grain {
 pub fn plain_load(code: &[Stmt]) -> Option<(&[Stmt], &Access, Value)> {
     let [before @ .., load, store] = code else { return None };
     match (&load.kind, &store.kind) {
-        (StmtKind::Load { var, from, mask }, StmtKind::Store { value, .. }) if *value == (*var).into() => {
+        (StmtKind::Load { var, from, mask }, StmtKind::Store { value, .. })
+            if *value == (*var).into() =>
+        {
             Some((before, from, *mask))
         }
         _ => None,
@@ -73,7 +75,9 @@ fn batch_of(product: &Product, side: usize, program: &Program) -> Axes {
 
 /// About how many elements a factor has.
 pub fn elements(product: &Product, side: usize, program: &Program, facts: &Facts) -> f64 {
-    facts.estimate(&(points(&batch_of(product, side, program)) * points(&product.factors[side].axes.concat())))
+    facts.estimate(
+        &(points(&batch_of(product, side, program)) * points(&product.factors[side].axes.concat())),
+    )
 }
 
 pub fn needs_packing(product: &Product, side: usize, program: &Program, facts: &Facts) -> bool {
@@ -85,22 +89,31 @@ pub fn needs_packing(product: &Product, side: usize, program: &Program, facts: &
 }
 
 /// The factor as the copy engine would see it, if it can, and the axes of the batch among its own.
-pub fn tensor_map(product: &Product, side: usize, program: &Program, facts: &Facts) -> Option<(TensorMap, Vec<Var>)> {
+pub fn tensor_map(
+    product: &Product,
+    side: usize,
+    program: &Program,
+    facts: &Facts,
+) -> Option<(TensorMap, Vec<Var>)> {
     let (factor, batch) = (&product.factors[side], batch_of(product, side, program));
     let Grain { along, run, .. } = grain(factor, product.ty, program);
     let ([], from, Value::TRUE) = plain_load(&factor.code)? else { return None };
-    let ([first], [second]) = (&factor.axes[along][..], &factor.axes[1 - along][..]) else { return None };
+    let ([first], [second]) = (&factor.axes[along][..], &factor.axes[1 - along][..]) else {
+        return None;
+    };
     let counters: Axes = [first, second].into_iter().chain(&batch).cloned().collect();
     let (mut rest, mut axes) = (offset(from, program), Vec::new());
     for (var, count) in &counters {
         let stride;
         (stride, rest) = rest.linear_in(*var)?;
         let is_fixed = !counters.iter().any(|(other, _)| stride.mentions(*other));
-        (is_fixed && facts.proves(&(&stride - 1)) && facts.range(count).fits(Type::I32)).then_some(())?;
+        (is_fixed && facts.proves(&(&stride - 1)) && facts.range(count).fits(Type::I32))
+            .then_some(())?;
         axes.push((count.clone(), stride));
     }
     let map = TensorMap { array: from.array, offset: rest, axes, lines: 0 };
-    (run > 1 && counters.len() <= TensorMap::MAX_AXES).then(|| (map, batch.iter().map(|axis| axis.0).collect()))
+    (run > 1 && counters.len() <= TensorMap::MAX_AXES)
+        .then(|| (map, batch.iter().map(|axis| axis.0).collect()))
 }
 
 /// Whether the copy engine can fetch a factor, once it is packed if it needs to be.
@@ -110,7 +123,8 @@ pub fn suits_copy_engine(product: &Product, side: usize, program: &Program, fact
     }
     let batch = batch_of(product, side, program);
     let mut counts = product.extents().into_iter().chain(batch.iter().map(|axis| axis.1.clone()));
-    batch.len() + 2 <= TensorMap::MAX_AXES && counts.all(|count| facts.range(&count).fits(Type::I32))
+    batch.len() + 2 <= TensorMap::MAX_AXES
+        && counts.all(|count| facts.range(&count).fits(Type::I32))
 }
 
 impl Host<'_> {
@@ -135,10 +149,18 @@ impl Host<'_> {
         });
         self.spread([lines(&factor.axes), factor.axes[along].clone()].concat(), body);
 
-        let axes = factor.axes.each_ref().map(|axes| vec![(self.out.program.new_var(Type::U64), points(axes))]);
+        let axes = factor
+            .axes
+            .each_ref()
+            .map(|axes| vec![(self.out.program.new_var(Type::U64), points(axes))]);
         let code = self.out.nested(|out| {
             let value = out.load(element(&axes));
-            let cell = out.program.new_array(Array::temporary("factor", product.ty, Vec::new(), Space::Private));
+            let cell = out.program.new_array(Array::temporary(
+                "factor",
+                product.ty,
+                Vec::new(),
+                Space::Private,
+            ));
             out.store(Access::scalar(cell), value);
         });
         Piece { axes, code }

@@ -25,6 +25,8 @@ pub struct Kernel<'a> {
     pub thread: Index,
     pub warp: Index,
     pub lane: Index,
+    /// The two lowest.
+    pub lane_bits: [Index; 2],
 }
 
 /// Where a tile starts.
@@ -34,29 +36,43 @@ pub struct Corner {
     pub start: [Index; 3],
 }
 
-pub fn launch(product: &Product, plan: &Plan, multiprocessors: u32, facts: &Facts, host: &mut Writer<'_>) {
-    let (grains, buffers) = [0, 1].into_iter().map(|side| {
-        let mut grain = grain(&product.factors[side], product.ty, host.program);
-        // A thread reads its columns as vectors, so they are turned on the way in.
-        let along = if plan.unit == Unit::Thread && side == 1 { OUTER } else { grain.along };
-        grain.run = if along == grain.along { grain.run } else { 1 };
-        (grain, Buffer::new(plan, product.ty, side, along, host.program))
-    }).unzip::<_, _, Vec<_>, Vec<_>>();
+pub fn launch(
+    product: &Product,
+    plan: &Plan,
+    multiprocessors: u32,
+    facts: &Facts,
+    host: &mut Writer<'_>,
+) {
+    let (grains, buffers) = [0, 1]
+        .into_iter()
+        .map(|side| {
+            let mut grain = grain(&product.factors[side], product.ty, host.program);
+            // A thread reads its columns as vectors, so they are turned on the way in.
+            let along = if plan.unit == Unit::Thread && side == 1 { OUTER } else { grain.along };
+            grain.run = if along == grain.along { grain.run } else { 1 };
+            (grain, Buffer::new(plan, product.ty, side, along, host.program))
+        })
+        .unzip::<_, _, Vec<_>, Vec<_>>();
     let (Ok(grains), Ok(buffers)) = (grains.try_into(), buffers.try_into()) else { unreachable!() };
     let [block_var, thread_var] = [(); 2].map(|()| host.program.new_var(Type::U64));
     let mut body = Block::new();
     let mut out = Writer::new(host.program, &mut body, host.at);
     let [warp, lane] = divide(thread_var.into(), i128::from(WARP).into(), Type::U32, &mut out);
-    let mut kernel = Kernel { product, plan, facts, grains, buffers, thread: thread_var.into(), warp, lane };
+    let [pairs, low] = divide(lane.clone(), 2.into(), Type::U32, &mut out);
+    let [_, high] = divide(pairs, 2.into(), Type::U32, &mut out);
+    let (thread, lane_bits) = (thread_var.into(), [low, high]);
+    let mut kernel =
+        Kernel { product, plan, facts, grains, buffers, thread, warp, lane, lane_bits };
     let mut arrays = kernel.buffers.iter().map(|buffer| buffer.array).collect::<Vec<_>>();
     let (mut blocks, mut threads, mut maps) = (kernel.tiles(), plan.threads() as u32, Vec::new());
     if plan.in_groups() {
-        kernel.warp = uniform(&kernel.warp, plan.warps[0], &mut out);
+        kernel.warp = uniform(&kernel.warp, plan.warps[0] + 1, &mut out);
     }
     if plan.unit == Unit::Bulk {
         blocks = blocks.minimum(&(i128::from(multiprocessors) * plan.resident).into());
-        threads += WARP;
-        let signals = Array::temporary("signals", Type::U64, vec![(2 * plan.stages).into()], Space::Shared);
+        threads += if plan.moves_registers() { 4 * WARP } else { WARP };
+        let signals =
+            Array::temporary("signals", Type::U64, vec![(2 * plan.stages).into()], Space::Shared);
         arrays.push(out.program.new_array(signals));
         maps = kernel.bulk(arrays[2], &block_var.into(), &blocks, &mut out);
     } else {
@@ -70,7 +86,8 @@ pub fn launch(product: &Product, plan: &Plan, multiprocessors: u32, facts: &Fact
     let (mut shared, mut shared_bytes) = (Vec::new(), Index::ZERO);
     for array in arrays {
         shared.push((array, shared_bytes.clone()));
-        shared_bytes = shared_bytes + host.program[array].element_count() * host.program[array].ty.bytes() as i128;
+        shared_bytes = shared_bytes
+            + host.program[array].element_count() * host.program[array].ty.bytes() as i128;
     }
     host.push(StmtKind::Launch(Launch {
         name: Default::default(),
@@ -114,7 +131,8 @@ impl Kernel<'_> {
     }
 
     pub fn corner(&self, number: Index, out: &mut Writer<'_>) -> Corner {
-        let (ty, [down, across]) = (counter_type(&self.tiles(), self.facts), [0, 1].map(|side| self.tiles_along(side)));
+        let (ty, [down, across]) =
+            (counter_type(&self.tiles(), self.facts), [0, 1].map(|side| self.tiles_along(side)));
         let (mut batch, mut number) = (Point::new(), number);
         if !self.product.batch.is_empty() {
             let which;
@@ -126,12 +144,18 @@ impl Kernel<'_> {
         let first = band * &band_rows;
         let height = (&down - &first).minimum(&band_rows).maximum(&Index::ONE);
         let [column, row] = divide(number, height, ty, out);
-        let part = batch.first().filter(|_| self.plan.parts > 1).map(|(_, part)| part * self.steps());
+        let part =
+            batch.first().filter(|_| self.plan.parts > 1).map(|(_, part)| part * self.steps());
         let tiles = [first + row, column, part.unwrap_or_default()];
         let start = [0, 1, 2].map(|side| {
             // This changes no value, but tells the emitter how wide it is.
-            let most = self.facts.range(&(self.tiles_along(side) + self.plan.parts)).max.min(MAX_COUNT);
-            let tile = if tiles[side] == Index::ZERO { Index::ZERO } else { tiles[side].minimum(&most.into()) };
+            let most =
+                self.facts.range(&(self.tiles_along(side) + self.plan.parts)).max.min(MAX_COUNT);
+            let tile = if tiles[side] == Index::ZERO {
+                Index::ZERO
+            } else {
+                tiles[side].minimum(&most.into())
+            };
             Index::from(out.index(Type::U64, tile)) * self.plan.tile[side]
         });
         Corner { batch, start }

@@ -70,7 +70,12 @@ impl Product {
 }
 
 /// Whether `stmt` is a contraction that had better be left whole, for [`run`].
-pub fn claims(stmt: &Stmt, program: &mut Program, facts: &mut Facts, context: &mut Context) -> bool {
+pub fn claims(
+    stmt: &Stmt,
+    program: &mut Program,
+    facts: &mut Facts,
+    context: &mut Context,
+) -> bool {
     let Some((product, plans)) = candidates(stmt, program, facts, context) else { return false };
     let pays = plans[0].cycles < plan::cycles_without_tiles(&product, facts, context);
     context.choices.pick(2, pays.into()) == 1
@@ -97,7 +102,8 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
 }
 
 fn host(block: &mut Block, program: &mut Program, facts: &mut Facts, context: &mut Context) {
-    let folds = |kind: &StmtKind| matches!(kind, StmtKind::For(each) if each.mapping == Mapping::Folding);
+    let folds =
+        |kind: &StmtKind| matches!(kind, StmtKind::For(each) if each.mapping == Mapping::Folding);
     for mut stmt in std::mem::take(block) {
         if !is_kernel(&stmt.kind) {
             for_each_nested(&mut stmt, facts, |inner, facts| host(inner, program, facts, context));
@@ -158,7 +164,8 @@ impl Host<'_> {
     /// Makes each of `parts` blocks sum a part of the depth, as the first axis of the batch. Gives
     /// the nest that adds up the parts, in a fixed order, and runs the epilogue.
     fn split(&mut self, product: &mut Product, parts: i128) -> (Axes, Block) {
-        let (axes, ty) = ([&product.batch[..], &product.epilogue.axes.concat()].concat(), product.sum.ty);
+        let (axes, ty) =
+            ([&product.batch[..], &product.epilogue.axes.concat()].concat(), product.sum.ty);
         let (each, [rows, columns, _]) = (points(&axes), product.extents());
         let array = self.scratch("parts", ty, &each * parts);
         let body = self.out.nested(|out| {
@@ -170,14 +177,18 @@ impl Host<'_> {
                 let next = load(out, part);
                 out.op(ty, Op::Add, &[sum, next])
             });
-            out.push(StmtKind::Let { var: product.sum, value: Rvalue::Op(Op::Add, vec![others, last]) });
+            out.push(StmtKind::Let {
+                var: product.sum,
+                value: Rvalue::Op(Op::Add, vec![others, last]),
+            });
             out.block.append(&mut product.epilogue.code);
         });
         let [part, row, column] =
             [parts.into(), rows, columns].map(|count| (self.out.program.new_var(Type::U64), count));
         product.batch.insert(0, part);
         let at = position(&[&product.batch[..], &[row.clone(), column.clone()]].concat());
-        let code = self.out.nested(|out| out.store(Access { array, index: vec![at] }, product.sum.into()));
+        let code =
+            self.out.nested(|out| out.store(Access { array, index: vec![at] }, product.sum.into()));
         product.epilogue = Piece { axes: [vec![row], vec![column]], code };
         (axes, body)
     }

@@ -81,7 +81,8 @@ impl Kernel<'_> {
     }
 
     fn patterns(&self, out: &mut Writer<'_>) -> [Pattern; 2] {
-        let (start, share) = (self.warp_start(out), [0, 1].map(|side| self.plan.tile[side] / self.plan.warps[side]));
+        let (start, share) =
+            (self.warp_start(out), [0, 1].map(|side| self.plan.tile[side] / self.plan.warps[side]));
         if self.plan.unit == Unit::Thread {
             // Neighbouring lanes share a row or a column, so that their reads merge.
             let [rest, low] = self.digits(&self.lane, 2, out);
@@ -89,11 +90,19 @@ impl Kernel<'_> {
             let lanes = [(high * 2 + low, 4), (column, 8)];
             return [0, 1].map(|side| {
                 let (lane, lanes) = &lanes[side];
-                let run = if self.buffers[side].along == OUTER { self.vector().min(share[side] / lanes) } else { 1 };
-                Pattern { start: &start[side] + lane * run, digits: [(share[side] / lanes / run, lanes * run), (run, 1)] }
+                let run = if self.buffers[side].along == OUTER {
+                    self.vector().min(share[side] / lanes)
+                } else {
+                    1
+                };
+                Pattern {
+                    start: &start[side] + lane * run,
+                    digits: [(share[side] / lanes / run, lanes * run), (run, 1)],
+                }
             });
         }
-        let [row, pair] = self.digits(&self.lane, 4, out);
+        let ([row, _], pair) =
+            (self.digits(&self.lane, 4, out), &self.lane_bits[1] * 2 + &self.lane_bits[0]);
         let (own, slabs) = match self.plan.in_groups() {
             true => (&self.digits(&self.warp, 4, out)[1] * 16, 64),
             false => (Index::ZERO, 16),
@@ -128,7 +137,13 @@ impl Kernel<'_> {
         values
     }
 
-    pub fn multiply(&self, sums: &Sums<Access>, stage: &Index, meanwhile: Meanwhile<'_>, out: &mut Writer<'_>) {
+    pub fn multiply(
+        &self,
+        sums: &Sums<Access>,
+        stage: &Index,
+        meanwhile: Meanwhile<'_>,
+        out: &mut Writer<'_>,
+    ) {
         let mut values = sums.map(|cell| out.load(cell.clone()));
         match self.plan.unit {
             Unit::Thread => self.by_threads(&mut values, stage, meanwhile, out),
@@ -143,17 +158,33 @@ impl Kernel<'_> {
         }
     }
 
-    fn read(&self, side: usize, stage: &Index, position: [&Index; 2], out: &mut Writer<'_>) -> Value {
+    fn read(
+        &self,
+        side: usize,
+        stage: &Index,
+        position: [&Index; 2],
+        out: &mut Writer<'_>,
+    ) -> Value {
         let element = self.buffers[side].at(stage, position, out);
         out.load(element)
     }
 
-    fn by_threads(&self, sums: &mut Sums<Value>, stage: &Index, meanwhile: Meanwhile<'_>, out: &mut Writer<'_>) {
+    fn by_threads(
+        &self,
+        sums: &mut Sums<Value>,
+        stage: &Index,
+        meanwhile: Meanwhile<'_>,
+        out: &mut Writer<'_>,
+    ) {
         let ty = self.product.ty;
         meanwhile(out);
         for k in (0..self.plan.tile[2]).map(Index::from) {
             let [left, right] = [0, 1].map(|side| -> Vec<_> {
-                sums.patterns[side].all().iter().map(|at| self.read(side, stage, [at, &k], out)).collect()
+                sums.patterns[side]
+                    .all()
+                    .iter()
+                    .map(|at| self.read(side, stage, [at, &k], out))
+                    .collect()
             });
             for (row, &a) in sums.cells.iter_mut().zip(&left) {
                 for (sum, &b) in row.iter_mut().zip(&right) {
@@ -168,12 +199,20 @@ impl Kernel<'_> {
         }
     }
 
-    fn by_warps(&self, sums: &mut Sums<Value>, stage: &Index, meanwhile: Meanwhile<'_>, out: &mut Writer<'_>) {
+    fn by_warps(
+        &self,
+        sums: &mut Sums<Value>,
+        stage: &Index,
+        meanwhile: Meanwhile<'_>,
+        out: &mut Writer<'_>,
+    ) {
         let (factors, start) = (self.product.ty, self.warp_start(out));
         let fragments = |k: i128, out: &mut Writer<'_>| {
             [0, 1].map(|side| -> Vec<_> {
                 let offsets = (0..self.plan.tile[side] / self.plan.warps[side]).step_by(16);
-                offsets.map(|offset| self.fragment(side, stage, &start[side] + offset, k, out)).collect()
+                offsets
+                    .map(|offset| self.fragment(side, stage, &start[side] + offset, k, out))
+                    .collect()
             })
         };
         let slice = if factors.is_half() { 16 } else { 8 };
@@ -186,14 +225,25 @@ impl Kernel<'_> {
                 for (column, quad) in quads(rows).enumerate() {
                     let b = [0, 2].map(|part| right[column / 2][column % 2 + part]);
                     let values = [&a[..], &b].concat();
-                    update(TileStmt { values, ..TileStmt::new(TileOp::WarpMultiply { factors }) }, quad, out);
+                    update(
+                        TileStmt { values, ..TileStmt::new(TileOp::WarpMultiply { factors }) },
+                        quad,
+                        out,
+                    );
                 }
             }
         }
     }
 
     /// A lane's four parts of 16 rows or columns of a factor, from the depth `k` on.
-    fn fragment(&self, side: usize, stage: &Index, outer: Index, k: i128, out: &mut Writer<'_>) -> Vec<Value> {
+    fn fragment(
+        &self,
+        side: usize,
+        stage: &Index,
+        outer: Index,
+        k: i128,
+        out: &mut Writer<'_>,
+    ) -> Vec<Value> {
         if !self.product.ty.is_half() {
             let [line, part] = self.digits(&self.lane, 4, out);
             let position = |at: i128| [&outer + &line + at % 2 * 8, &part + k + at / 2 * 4];
@@ -219,8 +269,12 @@ impl Kernel<'_> {
         tile_op(TileOp::BeginMultiplies, out);
         for k in (0..self.plan.tile[2]).step_by(16) {
             for (slab, rows) in (0..).zip(sums.cells.chunks_mut(2)) {
-                let reads = vec![left.corner(stage, &(&first + slab * LINE), k), right.corner(stage, &Index::ZERO, k)];
-                let tile = TileStmt { reads, ..TileStmt::new(TileOp::GroupMultiply { transposed }) };
+                let reads = vec![
+                    left.corner(stage, &(&first + slab * LINE), k),
+                    right.corner(stage, &Index::ZERO, k),
+                ];
+                let tile =
+                    TileStmt { reads, ..TileStmt::new(TileOp::GroupMultiply { transposed }) };
                 update(tile, quads(rows).flatten().collect(), out);
             }
         }

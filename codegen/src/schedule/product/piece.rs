@@ -93,7 +93,12 @@ pub fn masked(code: &[Stmt], program: &mut Program) -> (Block, Var) {
 
 impl Piece {
     /// Tidies `code`, and joins the axes that it uses only as the digits of one number.
-    pub fn new(mut axes: [Axes; 2], mut code: Block, program: &mut Program, facts: &mut Facts) -> Self {
+    pub fn new(
+        mut axes: [Axes; 2],
+        mut code: Block,
+        program: &mut Program,
+        facts: &mut Facts,
+    ) -> Self {
         simplify::block(&mut code, program, facts);
         dead_code::block(&mut code, program);
         for side in &mut axes {

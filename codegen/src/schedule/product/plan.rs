@@ -100,9 +100,14 @@ const LATENCY: f64 = 1000.0;
 const PART_STEPS: f64 = 4.0;
 
 impl Plan {
-    /// Those that multiply; the copy engine has one more.
+    /// Those that multiply. Feeding the copy engine takes more.
     pub fn threads(&self) -> i128 {
         self.warps[0] * self.warps[1] * i128::from(WARP)
+    }
+
+    /// Whether the sums need the registers that a group of four warps can spare by only copying.
+    pub fn moves_registers(&self) -> bool {
+        self.unit == Unit::Bulk && self.tile[0] * self.tile[1] / self.threads() >= 128
     }
 
     pub fn in_groups(&self) -> bool {
@@ -164,8 +169,13 @@ pub fn ranked(product: &Product, program: &Program, facts: &Facts, context: &Con
         if factor::needs_packing(product, side, program, facts) {
             packing += LAUNCH + 2.0 * size / MEMORY_RATE / multiprocessors;
         }
-        let mut sources = crate::analysis::effects::Effects::of(&product.factors[side].code, program).reads.into_iter();
-        traffic += sources.next().map_or(0.0, |array| size.min(facts.estimate(&program[array].element_count()) * bytes));
+        let mut sources =
+            crate::analysis::effects::Effects::of(&product.factors[side].code, program)
+                .reads
+                .into_iter();
+        traffic += sources
+            .next()
+            .map_or(0.0, |array| size.min(facts.estimate(&program[array].element_count()) * bytes));
     }
 
     let timed = |&(unit, tile, warps, stages, resident, rate): &Shape, parts: i128| {
@@ -184,12 +194,14 @@ pub fn ranked(product: &Product, program: &Program, facts: &Facts, context: &Con
         let each = (tiles / multiprocessors).ceil();
         let together = each.min(resident as f64);
         // With one warp for each of its four schedulers, a multiprocessor often waits.
-        let waits = if !plan.in_groups() && together * plan.threads() as f64 <= 128.0 { 1.3 } else { 1.0 };
+        let waits =
+            if !plan.in_groups() && together * plan.threads() as f64 <= 128.0 { 1.3 } else { 1.0 };
         let one_step = (waits * down * across * step / rate)
             .max((down.min(rows) + across.min(columns)) * step * bytes / CACHE_RATE)
             .max(LATENCY / (stages - 1) as f64 / together);
         let ends = (2.0 * LATENCY + down * across / 10.0) / together;
-        let joining = (parts > 1).then(|| LAUNCH + 8.0 * results * parts as f64 / MEMORY_RATE / multiprocessors);
+        let joining = (parts > 1)
+            .then(|| LAUNCH + 8.0 * results * parts as f64 / MEMORY_RATE / multiprocessors);
         let limits = [each * (steps * one_step + ends), traffic / MEMORY_RATE / multiprocessors];
         let cycles = limits.iter().map(|cycles| cycles.powi(4)).sum::<f64>().powf(0.25);
         is_legal.then_some(Plan { cycles: cycles + packing + joining.unwrap_or(0.0), ..plan })

@@ -70,14 +70,20 @@ pub fn product(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<
     let (sum, mut unused) = (program.new_var(ty), Block::new());
     let mut out = Writer::new(program, &mut unused, update.at);
     let codes = [0, 1].map(|side| {
-        let cell = Access::scalar(out.program.new_array(Array::temporary("factor", shares.ty, Vec::new(), Space::Private)));
+        let cell = Access::scalar(out.program.new_array(Array::temporary(
+            "factor",
+            shares.ty,
+            Vec::new(),
+            Space::Private,
+        )));
         let mut code = out.nested(|out| {
             term.slice((shares.sets[side] | !of_band) & !CHANGING, facts, out);
             let value = multiply(&shares.sides[side], out);
             let value = narrow(value, shares.ty, &term, out);
             let kept = term.skips().iter().filter(|condition| fits(condition, side));
             let kept = kept.fold(Value::TRUE, |all, &next| out.and(all, next));
-            let value = out.op(shares.ty, Op::Select, &[kept, value, Scalar::zero(shares.ty).into()]);
+            let value =
+                out.op(shares.ty, Op::Select, &[kept, value, Scalar::zero(shares.ty).into()]);
             out.store(cell, value);
         });
         crate::passes::dead_code::block(&mut code, out.program);
@@ -109,11 +115,13 @@ pub fn product(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<
     let rows = ordered(left & !right, &[&reads[0]]);
     let columns = ordered(right & !left, &[&result, &reads[1]]);
     let depth = ordered(!of_band, &[&reads[0], &reads[1]]);
-    let aliased = codes.each_ref().map(|code| !Effects::of(code, program).reads.is_disjoint(&effects.writes));
+    let aliased =
+        codes.each_ref().map(|code| !Effects::of(code, program).reads.is_disjoint(&effects.writes));
     let mut whole = band.body.clone();
     serialise(&mut whole);
     let [first, second] = codes;
-    let mut piece = |axes: [&Axes; 2], code| Piece::new(axes.map(Axes::clone), code, program, facts);
+    let mut piece =
+        |axes: [&Axes; 2], code| Piece::new(axes.map(Axes::clone), code, program, facts);
     Some(Product {
         batch: select(of_band & !(left ^ right)),
         factors: [piece([&rows, &depth], first), piece([&columns, &depth], second)],
@@ -135,11 +143,17 @@ fn share_out(term: &Term, update: &Update, of_band: Set) -> Option<Shares> {
             leaves.iter().partition(|&&leaf| term.depends(leaf) & !of_band != 0);
         let set = |leaf: &Value| term.depends(*leaf) & (of_band | CHANGING);
         let mut pairs = moving.iter().flat_map(|a| moving.iter().map(move |b| [set(a), set(b)]));
-        let covers = |sets: &[Set; 2]| moving.iter().all(|leaf| sets.iter().any(|side| set(leaf) & !side == 0));
-        let sets = pairs.find(|&[a, b]| a & !b != 0 && b & !a != 0 && (a | b) & CHANGING == 0 && covers(&[a, b]))?;
+        let covers = |sets: &[Set; 2]| {
+            moving.iter().all(|leaf| sets.iter().any(|side| set(leaf) & !side == 0))
+        };
+        let sets = pairs.find(|&[a, b]| {
+            a & !b != 0 && b & !a != 0 && (a | b) & CHANGING == 0 && covers(&[a, b])
+        })?;
         let (left, right) = moving.iter().partition(|leaf| set(leaf) & !sets[0] == 0);
         let is_exact_in = |half| moving.iter().all(|&leaf| is_narrow(leaf, half, term, 8));
-        let halves = [Type::BF16, Type::F16].into_iter().find(|&half| moving.len() == 2 && is_exact_in(half));
+        let halves = [Type::BF16, Type::F16]
+            .into_iter()
+            .find(|&half| moving.len() == 2 && is_exact_in(half));
         Some(Shares { sides: [left, right], sets, scales, ty: halves.unwrap_or(moving[0].ty()) })
     };
     let regrouped = arrange(&update.factors.map(|factor| term.leaves(Op::Mul, factor)).concat());
@@ -151,7 +165,9 @@ fn share_out(term: &Term, update: &Update, of_band: Set) -> Option<Shares> {
 
 /// Whether an `F32` is certainly a value of the type `half`.
 fn is_narrow(value: Value, half: Type, term: &Term, reach: u32) -> bool {
-    let all = |values: &[Value]| reach > 0 && values.iter().all(|&value| is_narrow(value, half, term, reach - 1));
+    let all = |values: &[Value]| {
+        reach > 0 && values.iter().all(|&value| is_narrow(value, half, term, reach - 1))
+    };
     value.ty() == Type::F32
         && match term.operation(value) {
             Some((Op::Cast, [from])) => from.ty() == half || from.ty().bytes() == 1,
@@ -174,13 +190,17 @@ fn narrow(value: Value, ty: Type, term: &Term, out: &mut Writer<'_>) -> Value {
 }
 
 fn multiply(values: &[Value], out: &mut Writer<'_>) -> Value {
-    values[1..].iter().fold(values[0], |product, &next| out.op(next.ty(), Op::Mul, &[product, next]))
+    values[1..]
+        .iter()
+        .fold(values[0], |product, &next| out.op(next.ty(), Op::Mul, &[product, next]))
 }
 
 fn replace_loop(block: &mut Block, with: &[Stmt]) {
     match block.iter().position(|stmt| is_loop(&stmt.kind)) {
         Some(at) => drop(block.splice(at..=at, with.iter().cloned())),
-        None => block.iter_mut().flat_map(Stmt::blocks_mut).for_each(|inner| replace_loop(inner, with)),
+        None => {
+            block.iter_mut().flat_map(Stmt::blocks_mut).for_each(|inner| replace_loop(inner, with))
+        }
     }
 }
 
@@ -189,7 +209,9 @@ pub fn last_access(code: &[Stmt], program: &Program) -> Index {
     let mut accesses = Vec::new();
     walk(code, &mut |stmt| accesses.extend(access_of(stmt)));
     accesses.retain(|(access, _)| !is_register(&program[access.array]));
-    let main = accesses.into_iter().max_by_key(|&(access, writes)| (writes, offset(access, program).terms().len()));
+    let main = accesses
+        .into_iter()
+        .max_by_key(|&(access, writes)| (writes, offset(access, program).terms().len()));
     main.map_or(Index::ZERO, |(access, _)| offset(access, program))
 }
 

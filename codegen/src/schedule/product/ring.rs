@@ -42,7 +42,8 @@ impl Kernel<'_> {
             divide(step.clone(), stages.clone(), ty, out)[1].clone()
         };
         let fetch = |step: Index, out: &mut Writer<'_>| {
-            let (stage, start) = (stage_of(&step, out), &corner.start[2] + step * self.plan.tile[2]);
+            let (stage, start) =
+                (stage_of(&step, out), &corner.start[2] + step * self.plan.tile[2]);
             copiers.iter().for_each(|copier| self.copy(copier, &corner.batch, &stage, &start, out));
             tile_op(TileOp::CommitCopies, out);
         };
@@ -70,33 +71,57 @@ impl Kernel<'_> {
 
     fn copier(&self, side: usize, corner: &Corner, out: &mut Writer<'_>) -> Copier {
         let (grain, threads) = (self.grains[side], self.plan.threads());
-        let [length, lines] = [grain.along, 1 - grain.along].map(|side_of| extents(self.plan, side)[side_of]);
+        let [length, lines] =
+            [grain.along, 1 - grain.along].map(|side_of| extents(self.plan, side)[side_of]);
         let across = match grain.run {
-            1 if grain.along == DEPTH => (SECTOR_BYTES / self.product.ty.bytes() as i128).max(threads / lines),
+            1 if grain.along == DEPTH => {
+                (SECTOR_BYTES / self.product.ty.bytes() as i128).max(threads / lines)
+            }
             run => threads.min(length / run),
         };
         let [line, place] = divide(self.thread.clone(), across.into(), Type::U32, out);
         let spaced = |first: Index, step: i128, end: i128| -> Vec<Index> {
             (0..end / step).map(|turn| &first + turn * step).collect()
         };
-        let mut positions = [spaced(place * grain.run, across * grain.run, length), spaced(line, threads / across, lines)];
+        let mut positions = [
+            spaced(place * grain.run, across * grain.run, length),
+            spaced(line, threads / across, lines),
+        ];
         positions.rotate_left(grain.along);
         let [outer, depths] = positions;
-        let outer = outer.into_iter().map(|at| self.station(side, OUTER, &corner.start[side], at, out)).collect();
+        let outer = outer
+            .into_iter()
+            .map(|at| self.station(side, OUTER, &corner.start[side], at, out))
+            .collect();
         let (code, inside) = masked(&self.product.factors[side].code, out.program);
         Copier { side, code, inside, outer, depths }
     }
 
-    fn station(&self, side: usize, along: usize, start: &Index, in_tile: Index, out: &mut Writer<'_>) -> Station {
+    fn station(
+        &self,
+        side: usize,
+        along: usize,
+        start: &Index,
+        in_tile: Index,
+        out: &mut Writer<'_>,
+    ) -> Station {
         let (axes, grain) = (&self.product.factors[side].axes[along], self.grains[side]);
         let (number, run) = (start + &in_tile, if along == grain.along { grain.run } else { 1 });
         let room = points(axes) - &number;
-        let (point, inside) = (locate(axes, &number, run, self.facts, out), out.non_negative(&room - 1));
+        let (point, inside) =
+            (locate(axes, &number, run, self.facts, out), out.non_negative(&room - 1));
         Station { in_tile, point, room, inside }
     }
 
     /// Starts to fill a stage with the step that begins at the depth `start`.
-    fn copy(&self, copier: &Copier, batch: &Point, stage: &Index, start: &Index, out: &mut Writer<'_>) {
+    fn copy(
+        &self,
+        copier: &Copier,
+        batch: &Point,
+        stage: &Index,
+        start: &Index,
+        out: &mut Writer<'_>,
+    ) {
         let (grain, buffer) = (self.grains[copier.side], &self.buffers[copier.side]);
         let mut stores = Block::new();
         for depth in &copier.depths {
@@ -106,10 +131,13 @@ impl Kernel<'_> {
                 let inside = out.and(outer.inside, depth.inside);
                 renaming.set(copier.inside, inside.into());
                 let to = buffer.at(stage, [&outer.in_tile, &depth.in_tile], out);
-                let Some((before, from, mask)) = plain_load(&copier.code).filter(|_| grain.is_plain) else {
+                let Some((before, from, mask)) =
+                    plain_load(&copier.code).filter(|_| grain.is_plain)
+                else {
                     let (code, value) = value(&copier.code);
                     renaming.copy(code, out.program, out.block);
-                    let choices = [inside, renaming.value(value, out), Scalar::zero(value.ty()).into()];
+                    let choices =
+                        [inside, renaming.value(value, out), Scalar::zero(value.ty()).into()];
                     let value = out.op(value.ty(), Op::Select, &choices);
                     stores.push(StmtKind::Store { to, value }.at(out.at));
                     continue;
@@ -120,8 +148,15 @@ impl Kernel<'_> {
                     Some(_) => run,
                     None => room.minimum(&run).maximum(&Index::ZERO),
                 };
-                let choices = [renaming.value(mask, out), out.index(Type::U32, length), Scalar::zero(Type::U32).into()];
-                let from = Access { array: from.array, index: from.index.iter().map(|at| renaming.index(at)).collect() };
+                let choices = [
+                    renaming.value(mask, out),
+                    out.index(Type::U32, length),
+                    Scalar::zero(Type::U32).into(),
+                ];
+                let from = Access {
+                    array: from.array,
+                    index: from.index.iter().map(|at| renaming.index(at)).collect(),
+                };
                 let copy = TileStmt {
                     values: vec![out.op(Type::U32, Op::Select, &choices)],
                     reads: vec![from],

@@ -40,7 +40,12 @@ pub struct Update {
 }
 
 impl Term {
-    pub fn find(band: Axes, body: &[Stmt], program: &mut Program, facts: &mut Facts) -> Option<(Self, Update)> {
+    pub fn find(
+        band: Axes,
+        body: &[Stmt],
+        program: &mut Program,
+        facts: &mut Facts,
+    ) -> Option<(Self, Update)> {
         let mut term = Self { axes: band, ..Self::default() };
         let sum = term.descend(body, program)?;
         term.around = term.conditions.len();
@@ -48,7 +53,8 @@ impl Term {
         term.written.insert(update.total.array);
         (term.axes.len() < 63).then_some(())?;
         term.find_dependences(program, facts);
-        let is_fixed = |(_, count): &(Var, Index)| !count.any_var(&|var| term.depends.contains_key(&var));
+        let is_fixed =
+            |(_, count): &(Var, Index)| !count.any_var(&|var| term.depends.contains_key(&var));
         term.axes.iter().all(is_fixed).then_some((term, update))
     }
 
@@ -87,8 +93,11 @@ impl Term {
                 let widen = |count, (var, most): &(Var, Index)| facts.greatest(&count, *var, most);
                 let count = self.axes.iter().rev().try_fold(each.count.clone(), widen)?;
                 if count != each.count {
-                    let (var, value) = (program.new_var(Type::Bool), &each.count - 1 - Index::from(each.var));
-                    self.define(&StmtKind::Let { var, value: Rvalue::NonNegative(value) }.at(stmt.at));
+                    let (var, value) =
+                        (program.new_var(Type::Bool), &each.count - 1 - Index::from(each.var));
+                    self.define(
+                        &StmtKind::Let { var, value: Rvalue::NonNegative(value) }.at(stmt.at),
+                    );
                     self.conditions.push(var.into());
                 }
                 facts.count(each.var, &count);
@@ -111,7 +120,9 @@ impl Term {
 
     fn update(&mut self, total: &Access, mut value: Value, at: SiteId) -> Option<Update> {
         let loads = |stmt: &Stmt| match &stmt.kind {
-            StmtKind::Load { var, from, mask: Value::TRUE } if from == total => Some(Value::from(*var)),
+            StmtKind::Load { var, from, mask: Value::TRUE } if from == total => {
+                Some(Value::from(*var))
+            }
             _ => None,
         };
         let old = self.definitions.iter().rev().find_map(|(stmt, _)| loads(stmt))?;
@@ -178,13 +189,20 @@ impl Term {
         for (stmt, _) in &self.definitions {
             let (mut set, mut defined) = (0, None);
             stmt.parts(|part| match part {
-                Part::Index(index) => index.for_each_var(&mut |var| set |= self.depends(var.into())),
+                Part::Index(index) => {
+                    index.for_each_var(&mut |var| set |= self.depends(var.into()))
+                }
                 Part::Value(&mask) if matches!(stmt.kind, StmtKind::Load { .. }) => {
-                    let own = self.conjuncts(mask).into_iter().filter(|part| !self.skips().contains(part));
+                    let own = self
+                        .conjuncts(mask)
+                        .into_iter()
+                        .filter(|part| !self.skips().contains(part));
                     own.for_each(|part| set |= self.depends(part));
                 }
                 Part::Value(&value) => set |= self.depends(value),
-                Part::Reads(array) if self.written.contains(array) || is_register(&program[*array]) => {
+                Part::Reads(array)
+                    if self.written.contains(array) || is_register(&program[*array]) =>
+                {
                     set |= CHANGING
                 }
                 Part::Defines(&var) => defined = Some(var),
@@ -208,7 +226,9 @@ impl Term {
                         skips.iter().copied().chain(self.conjuncts(*mask)).partition(is_allowed);
                     *mask = kept.into_iter().fold(Value::TRUE, |all, next| out.and(all, next));
                     if !lifted.is_empty() || self.around.min(*conditions) > 0 {
-                        let bounds = bounds(from, out.program).into_iter().filter(|claim| !facts.proves(claim));
+                        let bounds = bounds(from, out.program)
+                            .into_iter()
+                            .filter(|claim| !facts.proves(claim));
                         let inside = out.all_non_negative(bounds);
                         *mask = out.and(*mask, inside);
                     }

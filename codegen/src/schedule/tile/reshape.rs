@@ -23,7 +23,8 @@ pub fn are_digits(outer: Var, inner: Var, count: &Index, code: &[Stmt], program:
         stmt.parts(|part| match part {
             Part::Value(Value::Var(var)) => joined &= ![outer, inner].contains(var),
             Part::Allocates(array) => {
-                joined &= !program[*array].shape.iter().any(|n| n.mentions(outer) || n.mentions(inner));
+                joined &=
+                    !program[*array].shape.iter().any(|n| n.mentions(outer) || n.mentions(inner));
             }
             Part::Index(index) => {
                 let slopes = index.linear_in(outer).zip(index.linear_in(inner));
