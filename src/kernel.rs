@@ -58,6 +58,11 @@ impl Kernel {
     ///
     /// A call with only device buffers, no result and no check left in its launches returns at
     /// once, in stream order. Every other call waits, and reports its own faults.
+    ///
+    /// # Errors
+    ///
+    /// Arguments that do not fit the signature, a kernel that cannot be compiled, or what would
+    /// panic if the kernel ran in order. [`ErrorKind`](crate::ErrorKind) tells them apart.
     #[inline]
     pub fn call(&self, device: &Device, args: &mut [Arg<'_>]) -> Result<Results> {
         let shared = self.shared()?;

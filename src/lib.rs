@@ -27,7 +27,7 @@
 //! | write a kernel | [`gpu_kernel!`] and [`macro@kernel`], or the [`builder`] at run time |
 //! | choose where it runs | [`Device`] |
 //! | pass arrays, or keep them on the device | [`ArrayArg`], [`DeviceBuffer`] |
-//! | explain it, import it from MLIR, or compile it ahead of time | [`Kernel`] |
+//! | explain it, tune it, import it from MLIR, or compile it ahead of time | [`Kernel`] |
 //!
 //! | Feature | Adds |
 //! |---|---|

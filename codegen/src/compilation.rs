@@ -110,12 +110,11 @@ impl Compilation {
         let device_module = || emit::device_module(program, &mut self.facts());
         let module = match (stage, target.gpu()) {
             (Stage::Affine, _) => return Self::affine(&self.source, target),
-            (Stage::Tiled, _) => module_after(
-                &self.source,
-                Context::new(target, assumptions),
-                &[TO_AFFINE, TO_TILED],
-                true,
-            )?,
+            (Stage::Tiled, _) => {
+                let choices = Choices::starting(&self.choices.picks);
+                let context = Context { choices, ..Context::new(target, assumptions) };
+                module_after(&self.source, context, &[TO_AFFINE, TO_TILED], true)?
+            }
             (_, None) => {
                 return Err(Error::new(
                     ErrorKind::Compile,

@@ -13,8 +13,16 @@ const DEFAULT_MIB: u64 = 1024;
 /// An unfinished file this old has lost its writer.
 const ABANDONED: Duration = Duration::from_secs(3600);
 
-/// An executable, with the warnings of its compilation.
-pub type Compiled = (Executable, Vec<String>);
+/// What a compilation leaves.
+pub struct Compiled {
+    pub executable: Executable,
+    pub warnings: Vec<String>,
+    /// The picks that tuning found, if it has been tuned.
+    pub tuned: Option<Vec<usize>>,
+}
+
+/// An entry's key, and then the fields of [`Compiled`].
+type Contents = ((Digest, Executable), (Vec<String>, Option<Vec<usize>>));
 
 /// The place of one compilation in the cache.
 pub struct Entry {
@@ -60,20 +68,22 @@ impl Entry {
             return None;
         }
         let path = self.path();
-        let (key, compiled): (Digest, Compiled) = glue::unseal(&fs::read(&path).ok()?)
+        let ((key, executable), (warnings, tuned)): Contents = glue::unseal(&fs::read(&path).ok()?)
             .inspect_err(|why| tracing::warn!("{} {why}", path.display()))
             .ok()?;
         // Eviction goes by this time. A cache that is read-only does not evict.
         let _ = fs::File::open(&path).and_then(|file| file.set_modified(SystemTime::now()));
-        (key == self.key).then_some(compiled)
+        (key == self.key).then_some(Compiled { executable, warnings, tuned })
     }
 
-    pub fn write(&self, compiled: &Compiled) {
+    pub fn write(&self, Compiled { executable, warnings, tuned }: &Compiled) {
         let mut builder = fs::DirBuilder::new();
         // Whoever can write here can run code in the processes that read.
         #[cfg(unix)]
         std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
-        let bytes = glue::seal(&(self.key, compiled.clone()));
+        let contents: Contents =
+            ((self.key, executable.clone()), (warnings.clone(), tuned.clone()));
+        let bytes = glue::seal(&contents);
         let written = (builder.recursive(true).create(&self.folder))
             .and_then(|()| glue::write_whole(&self.path(), &bytes))
             .and_then(|()| evict(&self.folder, limit()));

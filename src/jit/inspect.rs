@@ -57,5 +57,7 @@ fn schedule(shared: &Shared, target: &Target, sizes: &[(&str, usize)]) -> Result
     for at in (0..values.len()).filter(|&at| values[at].is_none()) {
         assumptions.ranges[at] = general.ranges[at];
     }
-    Compilation::new(program, target, &assumptions, shared.variants.choices())
+    let tuned = shared.variants.tuned(target).into_iter().rfind(|(known, _)| *known == assumptions);
+    let choices = tuned.map_or_else(|| shared.variants.choices(), |(_, choices)| choices);
+    Compilation::new(program, target, &assumptions, choices)
 }

@@ -11,7 +11,8 @@ use nestrel_runtime::glue::{self, Caller, Scratch};
 use super::cache::Compiled;
 use super::on_compiler_thread;
 use super::variants::finish;
-use crate::{Arg, Device, Kernel, Result, kernel};
+use crate::kernel::{self, Shared};
+use crate::{Arg, Device, ErrorKind, Kernel, Result};
 
 /// A schedule is timed by the quickest of so many calls, or of those that fit in so long.
 const CALLS: usize = 20;
@@ -42,43 +43,32 @@ struct Tuner<'a, 'b> {
     device: &'a Device,
     assumptions: Assumptions,
     scratch: Scratch<'a, 'b>,
+    start: Instant,
+    budget: Duration,
 }
 
 impl Kernel {
     /// Times other schedules for a call with these arguments, and keeps the quickest for calls of
     /// such sizes: in this process, in the cache, and in what [`Kernel::compile`] makes afterwards.
     ///
-    /// The calls run on copies, so the arguments keep their values. No schedule is started once
-    /// `budget` is spent. Progress goes to stderr.
+    /// The calls run on copies, so the arguments keep their values. The default schedule and any
+    /// earlier winner are always timed; no other is started once `budget` is spent. Progress goes
+    /// to stderr.
+    ///
+    /// # Errors
+    ///
+    /// As [`Kernel::call`] with these arguments, or no room for the copies.
     pub fn tune(&self, device: &Device, args: &[Arg<'_>], budget: Duration) -> Result<Tuned> {
         let (start, shared) = (Instant::now(), self.shared()?);
-        let (program, (integers, layouts)) =
-            (&shared.program, shared.caller.describe(device, args)?);
-        let assumptions = shared.variants.assumptions(program, device, &integers, &layouts)?;
-        let mut tuner =
-            Tuner { program, device, assumptions, scratch: Scratch::new(device, args)? };
-        let mut best = tuner.time(&[])?;
-        let mut tuned = Tuned { schedules: 1, default: best.time, best: best.time };
-        // Each decision in turn, with the earlier ones as they came out best.
-        let mut decision = 0;
-        while let Some(&options) = best.choices.options.get(decision) {
-            let mut picks = best.choices.picks[..=decision].to_vec();
-            let usual = picks[decision];
-            for option in (0..options).filter(|&option| option != usual && start.elapsed() < budget)
-            {
-                show(program, &tuned, start, budget, false);
-                picks[decision] = option;
-                let trial = tuner.time(&picks)?;
-                if trial.time < best.time.mul_f64(MARGIN) {
-                    best = trial;
-                }
-                (tuned.schedules, tuned.best) = (tuned.schedules + 1, best.time);
-            }
-            decision += 1;
-        }
-        show(program, &tuned, start, budget, true);
-        shared.variants.replace(program, device, best.compiled, best.choices.picks);
-        shared.caller.forget();
+        let Shared { program, caller, variants, .. } = shared;
+        let (integers, layouts) = caller.describe(device, args)?;
+        let assumptions = variants.assumptions(program, device, &integers, &layouts)?;
+        let earlier = variants.earlier_winner(program, device, &assumptions)?;
+        let scratch = Scratch::new(device, args)?;
+        let tuner = Tuner { program, device, assumptions, scratch, start, budget };
+        let (Trial { choices, compiled, .. }, tuned) = tuner.search(earlier)?;
+        variants.replace(program, device, Compiled { tuned: Some(choices.picks), ..compiled })?;
+        caller.forget();
         Ok(tuned)
     }
 
@@ -94,6 +84,51 @@ impl Kernel {
 }
 
 impl Tuner<'_, '_> {
+    /// Tries each decision in turn, with the earlier ones as they came out best.
+    fn search(mut self, earlier: Option<Vec<usize>>) -> Result<(Trial, Tuned)> {
+        let mut best = self.time(&[])?;
+        let mut tuned = Tuned { schedules: 1, default: best.time, best: best.time };
+        if let Some(picks) = earlier.filter(|picks| *picks != best.choices.picks) {
+            self.challenge(&picks, &mut best, &mut tuned)?;
+        }
+        let mut decision = 0;
+        while let Some(&options) = best.choices.options.get(decision) {
+            let mut picks = best.choices.picks[..=decision].to_vec();
+            let held = picks[decision];
+            for option in (0..options).filter(|&option| option != held) {
+                if self.has_time() {
+                    picks[decision] = option;
+                    self.challenge(&picks, &mut best, &mut tuned)?;
+                }
+            }
+            decision += 1;
+        }
+        self.show(&tuned, true);
+        Ok((best, tuned))
+    }
+
+    fn has_time(&self) -> bool {
+        self.start.elapsed() < self.budget
+    }
+
+    fn challenge(&mut self, picks: &[usize], best: &mut Trial, tuned: &mut Tuned) -> Result<()> {
+        self.show(tuned, false);
+        match self.time(picks) {
+            Ok(trial) => {
+                if trial.time < best.time.mul_f64(MARGIN) {
+                    *best = trial;
+                }
+                (tuned.schedules, tuned.best) = (tuned.schedules + 1, best.time);
+            }
+            // A schedule may need more of the card than the default one does.
+            Err(error) if matches!(error.kind(), ErrorKind::Compile | ErrorKind::OutOfMemory) => {
+                tracing::warn!(?picks, "tuning skips a schedule: {error}");
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
+    }
+
     fn time(&mut self, picks: &[usize]) -> Result<Trial> {
         let Self { program, device, ref assumptions, .. } = *self;
         let (choices, compiled) = on_compiler_thread(|| {
@@ -102,30 +137,36 @@ impl Tuner<'_, '_> {
             Ok((compilation.choices.clone(), finish(compilation, device)?))
         })?;
         glue::count_variant(device, true);
-        let (caller, loaded) = (Caller::new(program), kernel::load(device, &compiled.0)?);
+        let (caller, loaded) = (Caller::new(program), kernel::load(device, &compiled.executable)?);
         let (start, mut time) = (Instant::now(), Duration::MAX);
-        for _ in (0..CALLS).take_while(|&call| call < 2 || start.elapsed() < PER_SCHEDULE) {
+        for calls in 1..=CALLS {
             let mut args = self.scratch.fresh()?;
             let call = || caller.call(device, &mut args, &|_, _| Ok(loaded.clone())).map(drop);
             time = time.min(device.profile(call)?.total());
+            // The first call is cold.
+            if !self.has_time() || (calls > 1 && start.elapsed() >= PER_SCHEDULE) {
+                break;
+            }
         }
         tracing::debug!(?picks, ?time);
         Ok(Trial { choices, compiled, time })
     }
-}
 
-/// A terminal gets one line that changes, and a log only the outcome.
-fn show(program: &Program, tuned: &Tuned, start: Instant, budget: Duration, is_last: bool) {
-    let (mut stderr, name) = (std::io::stderr(), &program.signature.name);
-    let (clear, end) =
-        (if stderr.is_terminal() { "\r\x1b[K" } else { "" }, if is_last { "\n" } else { "" });
-    if is_last || !clear.is_empty() {
-        let (Tuned { schedules, default, best }, spent) = (tuned, start.elapsed());
-        // A closed stderr is no reason to fail.
-        let _ = write!(
-            stderr,
-            "{clear}tuning `{name}`: {schedules} schedules in {spent:.1?} of {budget:.1?}; \
-             {best:.1?} a call, from {default:.1?}{end}"
+    /// A terminal gets one line that changes, and a log only the outcome.
+    fn show(&self, Tuned { schedules, default, best }: &Tuned, is_last: bool) {
+        let (name, spent, budget) =
+            (&self.program.signature.name, self.start.elapsed(), self.budget);
+        let line = format!(
+            "tuning `{name}`: {schedules} schedules in {spent:.1?} of {budget:.1?}; \
+             {best:.1?} a call, from {default:.1?}"
         );
+        let mut stderr = std::io::stderr();
+        // A closed stderr is no reason to fail.
+        let _ = match (stderr.is_terminal(), is_last) {
+            (true, true) => writeln!(stderr, "\r\x1b[K{line}"),
+            (true, false) => write!(stderr, "\r\x1b[K{line}"),
+            (false, true) => writeln!(stderr, "{line}"),
+            (false, false) => Ok(()),
+        };
     }
 }

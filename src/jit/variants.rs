@@ -33,8 +33,8 @@ struct Variant {
     /// The simulator's variants keep the bodies of their launches, and have no images.
     simulated: bool,
     executable: Executable,
-    /// What tuning found, if it has been tuned.
-    picks: Option<Vec<usize>>,
+    /// The picks that tuning found, if it has been tuned.
+    tuned: Option<Vec<usize>>,
     /// By the identity of the device.
     loaded: Vec<(u64, Arc<Loaded>)>,
 }
@@ -89,9 +89,9 @@ impl Variants {
         let position = match state.position(device, &assumptions) {
             Some(position) => position,
             None => {
-                let (executable, warnings) = self.compile(program, device, &assumptions)?;
-                self.warn(&warnings);
-                state.keep(device, executable, None)
+                let compiled = self.compile(program, device, &assumptions)?;
+                self.warn(&compiled.warnings);
+                state.keep(device, compiled)
             }
         };
         let (Variant { executable, loaded, .. }, id) =
@@ -105,36 +105,39 @@ impl Variants {
     }
 
     /// Puts a tuned compilation in the place of the default one, here and in the cache.
-    pub fn replace(
-        &self,
-        program: &Program,
-        device: &Device,
-        compiled: Compiled,
-        picks: Vec<usize>,
-    ) {
-        let _ = on_compiler_thread(|| {
-            self.entry(program, device, &compiled.0.assumptions)
-                .inspect(|entry| entry.write(&compiled));
+    pub fn replace(&self, program: &Program, device: &Device, compiled: Compiled) -> Result<()> {
+        on_compiler_thread(|| {
+            let entry = self.entry(program, device, &compiled.executable.assumptions);
+            entry.inspect(|entry| entry.write(&compiled));
             Ok(())
-        });
-        self.warn(&compiled.1);
-        lock(&self.state).keep(device, compiled.0, Some(picks));
+        })?;
+        self.warn(&compiled.warnings);
+        lock(&self.state).keep(device, compiled);
+        Ok(())
     }
 
     /// The assumptions and the picks of what has been tuned on processors like `target`.
     pub fn tuned(&self, target: &Target) -> Vec<(Assumptions, Choices)> {
         let (state, arch) = (lock(&self.state), |target: &Target| target.gpu().map(|gpu| gpu.arch));
-        let alike = state
-            .variants
-            .iter()
-            .filter(|variant| arch(&variant.executable.target) == arch(target));
-        let tuned = |variant: &Variant| {
-            Some((
-                variant.executable.assumptions.clone(),
-                Choices::starting(variant.picks.as_ref()?),
-            ))
+        let tuned = |Variant { executable, tuned, .. }: &Variant| {
+            let picks = tuned.as_ref().filter(|_| arch(&executable.target) == arch(target))?;
+            Some((executable.assumptions.clone(), Choices::starting(picks)))
         };
-        alike.filter_map(tuned).collect()
+        state.variants.iter().filter_map(tuned).collect()
+    }
+
+    /// What tuning has found for such calls before, in this process or in another.
+    pub fn earlier_winner(
+        &self,
+        program: &Program,
+        device: &Device,
+        assumptions: &Assumptions,
+    ) -> Result<Option<Vec<usize>>> {
+        let state = lock(&self.state);
+        let here =
+            state.position(device, assumptions).and_then(|at| state.variants[at].tuned.clone());
+        let cached = || self.entry(program, device, assumptions)?.read()?.tuned;
+        on_compiler_thread(|| Ok(here.or_else(cached)))
     }
 
     fn entry(
@@ -206,18 +209,13 @@ impl State {
         self.variants.iter().position(serves)
     }
 
-    fn keep(
-        &mut self,
-        device: &Device,
-        executable: Executable,
-        picks: Option<Vec<usize>>,
-    ) -> usize {
+    fn keep(&mut self, device: &Device, Compiled { executable, tuned, .. }: Compiled) -> usize {
         let position =
             self.position(device, &executable.assumptions).unwrap_or(self.variants.len());
         let variant = Variant {
             simulated: glue::is_simulator(device),
             executable,
-            picks,
+            tuned,
             loaded: Vec::new(),
         };
         match self.variants.get_mut(position) {
@@ -234,5 +232,5 @@ pub fn finish(mut compilation: Compilation, device: &Device) -> Result<Compiled>
         compilation.lower()?;
         glue::strip(&mut compilation.executable);
     }
-    Ok((compilation.executable, compilation.warnings))
+    Ok(Compiled { executable: compilation.executable, warnings: compilation.warnings, tuned: None })
 }

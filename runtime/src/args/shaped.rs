@@ -40,7 +40,7 @@ pub trait Flat<T: Element>: ArrayArg<T, 1> {
 impl<T: Element, A: ArrayArg<T, 1> + ?Sized> Flat<T> for A {}
 
 /// Reads a slice through an MLIR memref descriptor.
-pub trait FlatHost<T: Element> {
+pub trait FlatHost<T: Element>: ArrayArg<T, 1> {
     /// The array whose element `[i, j]` is `self[offset + i * strides[0] + j * strides[1]]`, and
     /// likewise for other ranks. Strides may be negative.
     ///

@@ -101,6 +101,7 @@ macro_rules! stored_as {
 
 stored_as! {
     u64: |n, to| u128::from(*n).put(to), |from| u128::get(from)?.try_into().ok();
+    usize: |n, to| (*n as u128).put(to), |from| u128::get(from)?.try_into().ok();
     u32: |n, to| u128::from(*n).put(to), |from| u128::get(from)?.try_into().ok();
     bool: |flag, to| u128::from(*flag).put(to), |from| Some(u128::get(from)? != 0);
     i128: |n, to| (((n << 1) ^ (n >> 127)) as u128).put(to),

@@ -11,6 +11,7 @@ mod interop;
 mod kernels;
 mod memory;
 mod threads;
+mod tuning;
 
 use std::process::{Command, Output};
 
