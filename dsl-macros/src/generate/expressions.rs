@@ -229,9 +229,17 @@ impl Translator {
         while let Expr::Binary(earlier) = &*links[links.len() - 1].left {
             links.push(earlier);
         }
-        let start = &links[links.len() - 1].left;
-        let mut left_spot = Spot::expr(start);
-        let (mut left, mut earlier) = (self.scalar(start)?, quote!());
+        let first = links[links.len() - 1];
+        let mut left = match operator(first.op)? {
+            (name, Family::Comparison, _)
+                if self.is_tuple(&first.left) || self.is_tuple(&first.right) =>
+            {
+                links.pop();
+                self.compare_tuples(name, first)?
+            }
+            _ => self.scalar(&first.left)?,
+        };
+        let (mut left_spot, mut earlier) = (Spot::expr(&first.left), quote!());
         for (count, link) in (1..).zip(links.into_iter().rev()) {
             let spot = Spot { first: spot.first, last: Spot::expr(&link.right).last };
             let (name, family, _) = operator(link.op)?;

@@ -17,6 +17,7 @@ mod patterns;
 mod rules;
 mod spot;
 mod statements;
+mod tuples;
 
 use std::collections::HashMap;
 use std::rc::Rc;

@@ -31,6 +31,22 @@ twins! {
         x as f64
     }
 
+    pub fn tuple_comparisons(x: &[i32; 24], y: &mut [i32; 24]) -> (i32, usize) {
+        let mut best = (i32::MAX, 0);
+        for i in 0..22 {
+            let (p, q) = ((x[i] % 2, (x[i + 1] as f32).sqrt().floor()), (x[i + 2] % 2, 1.0));
+            let tests = [p == q, p != q, p < q, p <= q, p > q, p >= q, (p, i) < (q, 9)];
+            y[i] = ((i, x[i]) != CORNER && (i % 3, x[i] > 0) != (1, true)) as i32;
+            for k in 0..7 {
+                y[i] = 2 * y[i] + tests[k] as i32;
+            }
+            if (x[i], 22 - i) < best {
+                best = (x[i], 22 - i);
+            }
+        }
+        best
+    }
+
     pub fn tuples(x: &[i32; 24], y: &mut [i32; 24]) -> (i32, (usize, bool)) {
         let (mut a, mut b) = (0, 1);
         let mut best = (i32::MIN, 0);
@@ -131,7 +147,7 @@ twins! {
 }
 
 twins_agree! {
-    shadowing tuples compound_assignment deferred_and_typed literals outer_constants
+    shadowing tuples tuple_comparisons compound_assignment deferred_and_typed literals outer_constants
     conditional_code
 }
 
