@@ -60,6 +60,7 @@ impl<'m> Importer<'m> {
                 self.sizes(of).map(|sizes| Scalar::int(Type::I64, sizes.len() as i128))?.into()
             }
             ("extract_strided_metadata", [of]) => return self.metadata(op, of),
+            ("extract_aligned_pointer_as_index", [of]) => self.address(of)?,
             ("alloca_scope", []) => return self.region(&op.regions[0], Vec::new()),
             ("assume_alignment" | "distinct_objects" | "memory_space_cast", _) => {
                 return Ok(args.to_vec());
@@ -165,18 +166,30 @@ impl<'m> Importer<'m> {
     }
 
     pub fn sizes(&mut self, memref: &Val) -> Result<Vec<Index>> {
+        self.of_chosen_view(memref, |_, view| Ok(view.sizes.clone()))
+    }
+
+    /// What `describe` gives for whichever of its views a memref turns out to be.
+    pub fn of_chosen_view(
+        &mut self,
+        memref: &Val,
+        describe: impl Fn(&Self, &View) -> Result<Vec<Index>>,
+    ) -> Result<Vec<Index>> {
         let ((_, first), others) = memref.views()?.split_first().ok_or_else(undefined)?;
-        let mut sizes = first.sizes.clone();
-        for (when, other) in others.iter().filter(|(_, other)| other.sizes != first.sizes) {
-            if other.sizes.len() != sizes.len() {
+        let first = describe(self, first)?;
+        let mut numbers = first.clone();
+        for (when, other) in others {
+            let other = describe(self, other)?;
+            if other.len() != first.len() {
                 return Err(refusal("the rank of this memref is known only at run time"));
-            }
-            let flag = Index::from(self.cast(*when, Type::U8));
-            for (axis, size) in sizes.iter_mut().enumerate() {
-                *size = &*size + &flag * (&other.sizes[axis] - &first.sizes[axis]);
+            } else if other != first {
+                let flag = Index::from(self.cast(*when, Type::U8));
+                for (at, number) in numbers.iter_mut().enumerate() {
+                    *number = &*number + &flag * (&other[at] - &first[at]);
+                }
             }
         }
-        Ok(sizes)
+        Ok(numbers)
     }
 
     pub fn element_type(&self, memref: &Val) -> Result<Type> {

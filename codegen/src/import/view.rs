@@ -13,6 +13,8 @@ use super::value::Val;
 
 /// The most atoms in a subscript of a view.
 const MAX_VIEW_SIZE: usize = 4096;
+/// The distance between the made-up addresses of two allocations.
+const ADDRESS_STEP: i128 = 1 << 40;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct View {
@@ -275,14 +277,27 @@ impl Importer<'_> {
 
     /// `memref.extract_strided_metadata`: the base, the offset, the sizes and the strides.
     pub fn metadata(&mut self, op: &Operation, source: &Val) -> Result<Vec<Val>> {
-        let [(_, view)] = source.views()? else {
-            return Err(op.unsupported_with("a memref that is chosen at run time"));
+        let numbers = self.of_chosen_view(source, |this, view| {
+            this.check_layout_is_kept(op, view)?;
+            let (offset, strides) = view.layout(&this.program)?;
+            Ok([vec![offset], view.sizes.clone(), strides].concat())
+        })?;
+        let base = |(when, view): &(Value, View)| {
+            (*when, view.strided(&self.program, Index::ZERO, Vec::new(), &[]))
         };
-        self.check_layout_is_kept(op, view)?;
-        let (offset, strides) = view.layout(&self.program)?;
-        let base = view.strided(&self.program, Index::ZERO, Vec::new(), &[]);
-        let numbers = [offset].into_iter().chain(view.sizes.clone()).chain(strides);
-        [Ok(base.into())].into_iter().chain(numbers.map(|number| self.index(number))).collect()
+        let base = Val::Memref(source.views()?.iter().map(base).collect());
+        [Ok(base)].into_iter().chain(numbers.into_iter().map(|number| self.index(number))).collect()
+    }
+
+    /// A made-up address that tells allocations apart, which is all that upstream's deallocation
+    /// asks of one. No accepted operation makes a pointer of it.
+    pub fn address(&mut self, memref: &Val) -> Result<Val> {
+        let mut address = self.of_chosen_view(memref, |this, view| {
+            let unit = this.program[view.array].ty.bytes() as i128;
+            let base = (i128::from(view.array.0) + 1) * ADDRESS_STEP;
+            Ok(vec![view.start.clone().unwrap_or_default() * unit + base])
+        })?;
+        self.index(address.remove(0))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::{Command, Stdio};
 
-use nestrel::{Kernel, Stage, Target};
+use nestrel::{Device, Kernel, Stage, Target};
 
 use super::{cases, entry, launches, lenet, printed};
 
@@ -97,6 +97,16 @@ host_tests! {
                 assert_agrees(&printed(|| kernel.call_in_order(&mut []))?, output, *name == "floats");
             }
         }
+    }
+
+    /// The code that frees buffers compares their addresses.
+    fn deallocation_changes_nothing() if has_tools {
+        let source = include_bytes!("programs/carried_memrefs.mlir");
+        let freeing = String::from_utf8(tool("mlir-opt-22", &["--buffer-deallocation-pipeline"], source))?;
+        assert!(freeing.contains("extract_aligned_pointer_as_index"));
+        let kernel = Kernel::from_mlir(freeing)?;
+        let output = printed(|| kernel.call(&Device::simulator(), &mut []))?;
+        assert_agrees(&output, include_str!("programs/carried_memrefs.out"), false);
     }
 
     fn the_gpu_stage_goes_through_the_stock_pipeline() if has_tools {

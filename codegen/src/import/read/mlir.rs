@@ -183,7 +183,14 @@ unsafe extern "C" fn record(diagnostic: MlirDiagnostic, sink: *mut c_void) -> Ml
     unsafe {
         if mlirDiagnosticGetSeverity(diagnostic) == MlirDiagnosticSeverity_MlirDiagnosticError {
             let line = position(mlirDiagnosticGetLocation(diagnostic)).map(|(_, line, _)| line);
-            let message = quoted(printed(diagnostic, mlirDiagnosticPrint));
+            let mut message = quoted(printed(diagnostic, mlirDiagnosticPrint));
+            // Only the note names the operation, which it prints in the generic form.
+            if message == "op was not bufferized" && mlirDiagnosticGetNumNotes(diagnostic) > 0 {
+                let note = printed(mlirDiagnosticGetNote(diagnostic, 0), mlirDiagnosticPrint);
+                if let Some(name) = note.split('"').nth(1) {
+                    message = format!("`{name}` is not supported; lower it to linalg or to loops");
+                }
+            }
             (*sink.cast::<RefCell<Option<Complaint>>>())
                 .borrow_mut()
                 .get_or_insert(Complaint { line, message });
