@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use nestrel_dsl::ir::{Level, Program};
-use nestrel_dsl::{Assumptions, Executable, Layout};
+use nestrel_dsl::{Executable, Layout};
 use nestrel_runtime::glue::{self, Caller, Digest, Loaded};
 
+use crate::testing::WATCHER;
 use crate::{Arg, Device, Result, Results};
 
 /// A program for any device and any sizes. It is compiled as calls need it.
@@ -20,25 +21,16 @@ pub(crate) struct Shared {
     pub program: Program,
     pub caller: Caller,
     digest: OnceLock<Digest>,
-    in_order: OnceLock<(Caller, Device)>,
+    pub in_order: OnceLock<(Caller, Device)>,
     #[cfg(feature = "jit")]
     pub variants: crate::jit::Variants,
 }
-
-type Watcher = fn(&Kernel, &Program, &Device, &[Arg<'_>]);
-
-static WATCHER: OnceLock<Watcher> = OnceLock::new();
 
 impl Kernel {
     #[doc(hidden)]
     pub fn from_program(program: Result<Program>) -> Self {
         Self(program.and_then(|program| {
-            // Imported `gpu` code comes with launches of its own.
-            let verdict = program.verify(Level::InOrder);
-            verdict.or_else(|error| match has_launches(&program) {
-                true => program.verify(Level::Launches),
-                false => Err(error),
-            })?;
+            program.verify(Level::InOrder)?;
             Ok(Arc::new(Shared {
                 caller: Caller::new(&program),
                 digest: OnceLock::new(),
@@ -71,36 +63,6 @@ impl Kernel {
             .caller
             .call(device, args, &|integers, layouts| shared.find(device, integers, layouts))
     }
-
-    /// Shows every later call of any kernel to `watcher` before it runs, for tests.
-    #[doc(hidden)]
-    pub fn watch_calls(watcher: Watcher) {
-        WATCHER.get_or_init(|| watcher);
-    }
-
-    /// Interprets the program as written, statement by statement, on host memory.
-    #[doc(hidden)]
-    pub fn call_in_order(&self, args: &mut [Arg<'_>]) -> Result<Results> {
-        let Shared { program, in_order, .. } = self.shared()?;
-        let (caller, host) = in_order.get_or_init(|| (Caller::new(program), Device::cpu()));
-        caller.call(host, args, &|_, _| {
-            let executable = Executable {
-                program: program.clone(),
-                assumptions: Assumptions::default(),
-                target: host.target().clone(),
-                images: Vec::new(),
-            };
-            load(host, &executable)
-        })
-    }
-}
-
-fn has_launches(program: &Program) -> bool {
-    let mut found = false;
-    nestrel_dsl::ir::walk(&program.body, &mut |stmt| {
-        found |= matches!(stmt.kind, nestrel_dsl::ir::StmtKind::Launch(_));
-    });
-    found
 }
 
 impl Shared {

@@ -47,6 +47,7 @@ mod import;
 #[cfg(feature = "jit")]
 mod jit;
 mod kernel;
+mod testing;
 
 pub use cudarc;
 pub use half::{bf16, f16};

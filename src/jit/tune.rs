@@ -71,16 +71,6 @@ impl Kernel {
         caller.forget();
         Ok(tuned)
     }
-
-    /// The same kernel, scheduled with these first [`Choices`], for tests.
-    #[doc(hidden)]
-    pub fn with_picks(&self, picks: &[usize]) -> Self {
-        let kernel = Self::from_program(self.shared().map(|shared| shared.program.clone()));
-        if let Ok(shared) = kernel.shared() {
-            shared.variants.picks.get_or_init(|| picks.to_vec());
-        }
-        kernel
-    }
 }
 
 impl Tuner<'_, '_> {

@@ -87,7 +87,7 @@ device_tests! {
 host_tests! {
     fn tiles_are_joined_and_mapped_afresh() {
         let explanation = on_gpu(&entry(SOURCE, "tiled")?, &[])?;
-        assert!(explanation.to_string().contains("`%it`, `%jt`: over threads"), "{explanation}");
+        assert!(explanation.to_string().contains("`%it`, `%jt`: a matrix product"), "{explanation}");
         assert!(!serial_counters(&explanation).contains(&"%k"), "{explanation}");
         assert!(explanation.checks_in_kernels().is_empty(), "{explanation}");
     }
