@@ -364,6 +364,16 @@ device_tests! {
     fn halves_round_the_edges(device) { round_the_edges::<bf16>(device)?; }
     fn singles_round_the_edges(device) { round_the_edges::<f32>(device)?; }
     fn doubles_round_the_edges(device) { round_the_edges::<f64>(device)?; }
+
+    /// After so many shapes, the code serves wide ranges of sizes, some of which include zero.
+    fn empty_after_many_shapes(device) {
+        let kernel = plain::kernel::<bf16>().with_picks(&[1]);
+        let shapes = (0..36).map(|at| [2 << (at % 4 * 2), 3 << (at / 4 % 3), 5 << (at / 12)]);
+        for [m, k, n] in shapes.chain([[72, 29, 0], [0, 29, 9], [72, 0, 9], [72, 29, 9]]) {
+            let (a, b) = (random(&[m, k], 1), random(&[k, n], 2));
+            gives::<bf16>(device, &kernel, [&a, &b], &product(&a, &b))?;
+        }
+    }
 }
 
 host_tests! {

@@ -123,8 +123,9 @@ pub fn suits_copy_engine(product: &Product, side: usize, program: &Program, fact
     }
     let batch = batch_of(product, side, program);
     let mut counts = product.extents().into_iter().chain(batch.iter().map(|axis| axis.1.clone()));
+    // The packed strides are made of these, and the engine takes no stride of zero.
     batch.len() + 2 <= TensorMap::MAX_AXES
-        && counts.all(|count| facts.range(&count).fits(Type::I32))
+        && counts.all(|count| facts.range(&count).min > 0 && facts.range(&count).fits(Type::I32))
 }
 
 impl Host<'_> {
