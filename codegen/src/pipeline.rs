@@ -35,8 +35,8 @@ pub const TO_TILED: &[Pass] = passes! {
     InOrder: parallelise::run, snapshot::run, distribute::serial::run, sink::run, interchange::run;
     InOrder: promote::run, split_range::run, skew::run, carry::run, simplify::run, dead_code::run;
     InOrder: widen::run, parallelise::run, privatise::run;
-    InOrder: ping_pong::run, fuse::run, fuse::run, fuse::steps::run, fuse::siblings::run;
-    InOrder: distribute::products::run;
+    InOrder: ping_pong::run, fuse::run, fuse::steps::run, fuse::siblings::run;
+    InOrder: distribute::products::run, sink::run, fuse::run, square::run;
     InOrder: split_views::run, unroll::run, simplify::run, dead_code::run, sink::run;
     InOrder: scatter::run, parallelise::run, accumulate::run, parallelise::honour_attributes;
     InOrder: explain::serial_loops, flatten::run, map::run, explain::parallel_share, gather::run;

@@ -19,5 +19,6 @@ pub mod snapshot;
 pub mod specialise;
 pub mod split_range;
 pub mod split_views;
+pub mod square;
 pub mod untile;
 pub mod widen;

@@ -13,6 +13,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{is_kernel, printing};
 use crate::analysis::band::band;
 use crate::analysis::effects::{Effects, contains, for_each_use, is_loop};
+use crate::analysis::work::size;
 use crate::passes::dead_code;
 use crate::pipeline::Context;
 use crate::rewrite::{Renaming, Writer, for_loop, with_body};
@@ -23,6 +24,8 @@ const MAX_RECOMPUTED: usize = 16;
 /// one of its parameters.
 const MAX_INPUTS: usize = 200;
 
+/// The most statements of a kernel of one thread that joins a neighbour.
+const MAX_JOINED: usize = 64;
 /// A kernel of one thread takes no more statements once it has this many parameters.
 const MAX_ARGUMENTS: usize = 256;
 
@@ -51,6 +54,8 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
         };
         while gatherer.spread(body) {}
         gatherer.block(body);
+        dead_code::block(body, program);
+        join_single_blocks(body, program);
         dead_code::block(body, program);
         localise(body, program);
     });
@@ -272,6 +277,54 @@ impl Gatherer<'_> {
     }
 }
 
+/// The loop of a kernel that has one block.
+fn single_block(stmt: &Stmt) -> Option<&Loop> {
+    match band(stmt, |each, _| each.mapping == Mapping::Blocks)[..] {
+        [only] if only.count == Index::ONE => Some(only),
+        _ => None,
+    }
+}
+
+/// Lets a kernel of one block also run a few statements that would be the launch before or after.
+fn join_single_blocks(block: &mut Block, program: &mut Program) {
+    let mut open = None::<Stmt>;
+    for mut stmt in std::mem::take(block) {
+        if matches!(stmt.kind, StmtKind::Alloc(_) | StmtKind::Let { .. })
+            && !open.as_ref().is_some_and(|it| Effects::of_stmt(it, program).is_ordered())
+        {
+            block.push(stmt);
+        } else if let Some(both) = open.as_ref().and_then(|first| joined(first, &stmt, program)) {
+            open = Some(both);
+        } else if single_block(&stmt).is_some() {
+            block.extend(open.replace(stmt));
+        } else {
+            if !is_kernel(&stmt.kind) {
+                stmt.blocks_mut().for_each(|inner| join_single_blocks(inner, program));
+            }
+            block.extend(open.take().into_iter().chain([stmt]));
+        }
+    }
+    block.extend(open);
+}
+
+fn joined(first: &Stmt, second: &Stmt, program: &mut Program) -> Option<Stmt> {
+    let (early, late) = (single_block(first)?, single_block(second)?);
+    let is_brief = |each: &Loop| size(&each.body) <= MAX_JOINED && !contains(&each.body, &is_loop);
+    let (main, at) = if is_brief(late) { (early, first.at) } else { (late, second.at) };
+    let mut effects = Effects::of_stmt(first, program);
+    effects.merge(Effects::of_stmt(second, program));
+    if !(is_brief(early) || is_brief(late))
+        || effects.is_ordered()
+        || effects.reads.len() + effects.writes.len() + effects.uses.len() > MAX_INPUTS
+    {
+        return None;
+    }
+    let mut renaming = Renaming::of(early.var, Index::ZERO);
+    renaming.set(late.var, Index::ZERO);
+    let body = renaming.apply([&early.body[..], &late.body[..]].concat(), program);
+    Some(for_loop(main.var, &main.name, Index::ONE, Mapping::Blocks, body).at(at))
+}
+
 /// Moves each scalar that only one kernel of one block mentions into that kernel.
 fn localise(block: &mut Block, program: &mut Program) {
     let mut users = FxHashMap::<ArrayId, Vec<usize>>::default();
@@ -282,12 +335,8 @@ fn localise(block: &mut Block, program: &mut Program) {
             .union(&effects.writes)
             .for_each(|&array| users.entry(array).or_default().push(position));
     }
-    let is_single = |stmt: &Stmt| {
-        let loops = band(stmt, |each, _| each.mapping == Mapping::Blocks);
-        loops.len() == 1 && loops[0].count == Index::ONE
-    };
     let mut moved = FxHashMap::<usize, Block>::default();
-    let single: Vec<_> = block.iter().map(is_single).collect();
+    let single: Vec<_> = block.iter().map(|stmt| single_block(stmt).is_some()).collect();
     for (position, mut stmt) in std::mem::take(block).into_iter().enumerate() {
         if let StmtKind::Alloc(array) = stmt.kind
             && let Some(&[user]) = users.get(&array).map(|users| &users[..])

@@ -8,6 +8,8 @@
 //! }
 //! ```
 
+use std::collections::BTreeSet;
+
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
@@ -16,11 +18,12 @@ use crate::analysis::band::{free_band, is_free};
 use crate::analysis::effects::{Effects, contains, is_loop};
 use crate::analysis::facts::{Facts, rewrite_upwards};
 use crate::analysis::slices::{Set, Slices};
+use crate::analysis::work::total;
 use crate::pipeline::Context;
 use crate::rewrite::{Writer, with_body};
 
 /// A product with fewer terms than this in each sum does not repay a trip through memory.
-const LONG_SUM: f64 = 32.0;
+const LONG_SUM: f64 = 24.0;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let (mut facts, on_gpu) = (context.facts(program), context.target.gpu().is_some());
@@ -38,7 +41,7 @@ fn is_deep(stmt: &Stmt) -> bool {
     free_band(stmt).pop().is_some_and(|each| contains(&each.body, &is_loop))
 }
 
-fn split(stmt: &Stmt, on_gpu: bool, facts: &Facts, out: &mut Writer<'_>) -> Option<()> {
+fn split(stmt: &Stmt, on_gpu: bool, facts: &mut Facts, out: &mut Writer<'_>) -> Option<()> {
     let StmtKind::For(each) = &stmt.kind else { return None };
     if !is_free(each) || each.body.len() < 2 || !each.body.iter().any(is_deep) {
         return None;
@@ -52,7 +55,13 @@ fn split(stmt: &Stmt, on_gpu: bool, facts: &Facts, out: &mut Writer<'_>) -> Opti
     let groups: Vec<_> = slices.groups().into_iter().map(|(group, _)| group).collect();
     let mut pieces = joined(&groups, of_nests(&|stmt| !free_band(stmt).is_empty()));
     if !crossing(&slices, &pieces).is_empty() {
-        pieces = joined(&groups, of_nests(&|stmt| on_gpu && is_product(stmt, each.var, facts)));
+        let inside = Effects::of(&each.body, out.program).allocates;
+        let mut products = 0;
+        for (stmt, slice) in slices.tops() {
+            products |=
+                if on_gpu && is_product(stmt, each.var, &inside, facts) { slice } else { 0 };
+        }
+        pieces = joined(&groups, products);
     }
     (pieces.len() > 1 && !Effects::of_stmt(stmt, out.program).waits)
         .then(|| write(each, &slices, &pieces, out))
@@ -64,20 +73,21 @@ fn joined(groups: &[Set], alone: Set) -> Vec<Set> {
     runs.map(|run| run.iter().fold(0, |piece, group| piece | group)).collect()
 }
 
-/// Whether `stmt` is a band of long sums over a matrix that is the same for each value of `outer`.
-fn is_product(stmt: &Stmt, outer: Var, facts: &Facts) -> bool {
+/// Whether `stmt` is a band of long sums over weights that are the same for each value of `outer`.
+fn is_product(stmt: &Stmt, outer: Var, inside: &BTreeSet<ArrayId>, facts: &mut Facts) -> bool {
     let band = free_band(stmt);
     let Some(last) = band.last() else { return false };
-    let mut loops = last.body.iter().filter(|stmt| stmt.blocks().next().is_some());
-    let (Some(Stmt { kind: StmtKind::For(sum), .. }), None) = (loops.next(), loops.next()) else {
-        return false;
-    };
-    let reuses = |kind: &StmtKind| {
-        let StmtKind::Load { from, .. } = kind else { return false };
+    let mut depth = Vec::new();
+    walk(&last.body, &mut |stmt| {
+        depth.extend(if let StmtKind::For(sum) = &stmt.kind { Some(sum.var) } else { None })
+    });
+    let reuses = |stmt: &Stmt| {
+        let StmtKind::Load { from, .. } = &stmt.kind else { return false };
         let follows = |var| from.index.iter().any(|index| index.mentions(var));
-        follows(sum.var) && follows(last.var) && !follows(outer)
+        depth.iter().any(|&var| follows(var))
+            && band.iter().any(|each| follows(each.var))
+            && !follows(outer)
+            && !inside.contains(&from.array)
     };
-    facts.estimate(&sum.count) >= LONG_SUM
-        && !contains(&sum.body, &is_loop)
-        && contains(&sum.body, &reuses)
+    total(&last.body, facts, &|stmt| reuses(stmt).into()) >= LONG_SUM
 }

@@ -9,6 +9,7 @@
 //! ```
 
 mod producer;
+mod settle;
 pub mod siblings;
 pub mod steps;
 
@@ -18,10 +19,12 @@ use nestrel_dsl::ir::*;
 use self::producer::Producer;
 use crate::analysis::coverage::overwritten;
 use crate::analysis::effects::{Effects, contains, is_loop};
-use crate::analysis::facts::{Facts, for_each_nested};
+use crate::analysis::facts::{Facts, for_each_nested, rewrite_upwards};
 use crate::analysis::work::{size, total, trips, work};
+use crate::passes::{dead_code, simplify};
 use crate::pipeline::Context;
-use crate::rewrite::with_body;
+use crate::rewrite::{Writer, with_body};
+use crate::schedule::unroll;
 
 /// The most statements that fusion may copy for one producer.
 const MAX_COPIED: usize = 2000;
@@ -33,42 +36,117 @@ const ROUND_TRIP: f64 = 64.0;
 const LOAD: f64 = 3.0;
 /// The most iterations of serial loops that may stand around a producer with loops of its own.
 const MAX_WINDOW: f64 = 16.0;
+/// Fusing one nest can let an earlier one follow, as the zeros around a padded copy do.
+const MAX_ROUNDS: usize = 4;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
-    let mut facts = context.facts(program);
-    with_body(program, |program, body| fuse_in(body, program, &mut facts));
+    let arguments: Vec<_> = program.signature.arrays().map(|(array, _)| array).collect();
+    for _ in 0..MAX_ROUNDS {
+        let mut facts = context.facts(program);
+        if !with_body(program, |program, body| fuse_in(body, &arguments, program, &mut facts)) {
+            break;
+        }
+    }
     Ok(())
 }
 
-fn fuse_in(block: &mut Block, program: &mut Program, facts: &mut Facts) {
+/// Gives whether anything was fused.
+fn fuse_in(
+    block: &mut Block,
+    arguments: &[ArrayId],
+    program: &mut Program,
+    facts: &mut Facts,
+) -> bool {
+    settle::block(block, arguments, program, facts);
     let mut effects: Vec<_> = block.iter().map(|stmt| Effects::of_stmt(stmt, program)).collect();
-    let mut position = 0;
+    let (mut position, mut any) = (0, false);
     while position < block.len() {
         let plan =
             Producer::of(&block[position], &effects[position], program).and_then(|producer| {
-                let readers = producer.readers(block, &effects, position, program)?;
-                producer
-                    .pays(readers.iter().map(|&at| &block[at]), program, facts)
-                    .then_some((producer, readers))
+                Some((producer.plan(block, &effects, position, program, facts)?, producer))
             });
-        let Some((producer, readers)) = plan else {
+        let Some((readers, producer)) = plan else {
             for_each_nested(&mut block[position], facts, |inner, facts| {
-                fuse_in(inner, program, facts)
+                any |= fuse_in(inner, &[], program, facts)
             });
             facts.pass(&block[position]);
             position += 1;
             continue;
         };
-        for at in readers {
-            producer.inline_into(&mut block[at], program, facts);
-            effects[at] = Effects::of_stmt(&block[at], program);
+        for (at, mut reader) in readers {
+            producer.inline_into(&mut reader, program, facts);
+            (effects[at], block[at]) = (Effects::of_stmt(&reader, program), reader);
         }
         block.remove(position);
         effects.remove(position);
+        any = true;
     }
+    any
 }
 
 impl Producer {
+    /// The statements into which to fuse the producer at `position`, each with its own position.
+    fn plan(
+        &self,
+        block: &[Stmt],
+        effects: &[Effects],
+        position: usize,
+        program: &mut Program,
+        facts: &mut Facts,
+    ) -> Option<Vec<(usize, Stmt)>> {
+        let places = self.readers(block, effects, position, program)?;
+        let mut readers: Block = places.iter().map(|&at| block[at].clone()).collect();
+        // To read through a copy costs no more than to read the copy.
+        let last_write = (0..position).rfind(|&at| effects[at].writes.contains(&self.target.array));
+        let is_constant = |at: usize| {
+            Self::of(&block[at], &effects[at], program)
+                .is_some_and(|fill| fill.is_whole() && fill.body.is_empty())
+        };
+        let is_free =
+            self.only_moves(program) && (self.is_whole() || last_write.is_some_and(is_constant));
+        if !self.pays(&readers, is_free, program, facts) {
+            let (sites, window) = (self.sites(&readers), self.window(&readers, facts, false));
+            (sites > 1 && window > 1.0 && window <= MAX_WINDOW).then_some(())?;
+            readers.iter_mut().for_each(|reader| self.write_out_windows(reader, program, facts));
+            self.pays(&readers, is_free, program, facts).then_some(())?;
+        }
+        Some(places.into_iter().zip(readers).collect())
+    }
+
+    /// Unrolls the short loops around reads, which shows where one element is read twice, as when
+    /// a search for the largest starts from the first.
+    fn write_out_windows(&self, reader: &mut Stmt, program: &mut Program, facts: &mut Facts) {
+        for_each_nested(reader, facts, |inner, facts| {
+            let mark = facts.mark();
+            rewrite_upwards(inner, facts, &mut |stmt, _, out| {
+                if let StmtKind::For(each @ Loop { mapping: Mapping::Serial, .. }) = &stmt.kind
+                    && let Some(count) = each.count.as_constant()
+                    && each.hints == Hints::default()
+                    && self.sites(&each.body) > 0
+                    && count.saturating_mul(size(&each.body) as i128) <= MAX_PRODUCER as i128
+                {
+                    unroll::copies(
+                        each,
+                        Index::ZERO,
+                        count,
+                        &mut Writer::new(program, out, stmt.at),
+                    );
+                } else {
+                    out.push(stmt);
+                }
+            });
+            facts.leave(mark);
+            simplify::block(inner, program, facts);
+            dead_code::block(inner, program);
+        });
+    }
+
+    fn sites(&self, block: &[Stmt]) -> usize {
+        let mut sites = 0;
+        walk(block, &mut |stmt| sites += usize::from(self.is_read_by(stmt)));
+        sites
+    }
+
     /// The statements that read what the producer at `position` stored, provided that all of
     /// them can compute it themselves.
     fn readers(
@@ -100,19 +178,9 @@ impl Producer {
         block[..position].iter().any(|stmt| stmt.kind == StmtKind::Alloc(array)).then_some(readers)
     }
 
-    fn pays<'a>(
-        &self,
-        readers: impl Iterator<Item = &'a Stmt>,
-        program: &Program,
-        facts: &mut Facts,
-    ) -> bool {
-        let (mut sites, mut reads, mut window) = (0, 0.0, 1.0f64);
-        for reader in readers {
-            let reader = std::slice::from_ref(reader);
-            walk(reader, &mut |stmt| sites += usize::from(self.is_read_by(stmt)));
-            reads += total(reader, facts, &|stmt| f64::from(self.is_read_by(stmt)));
-            window = window.max(self.window(reader, facts, false));
-        }
+    fn pays(&self, readers: &[Stmt], is_free: bool, program: &Program, facts: &mut Facts) -> bool {
+        let (sites, window) = (self.sites(readers), self.window(readers, facts, false));
+        let reads = total(readers, facts, &|stmt| f64::from(self.is_read_by(stmt)));
         let elements = facts.estimate(&program[self.target.array].element_count()).max(1.0);
         let loads =
             total(&self.body, facts, &|stmt| matches!(stmt.kind, StmtKind::Load { .. }).into());
@@ -124,7 +192,7 @@ impl Producer {
             && (sites == 0 || !is_sparse)
             && (sites == 0 || size(&self.body) <= MAX_PRODUCER)
             && (window <= MAX_WINDOW || !contains(&self.body, &is_loop))
-            && repeated * cost <= ROUND_TRIP
+            && (is_free || repeated * cost <= ROUND_TRIP)
     }
 
     /// The most iterations of serial loops around any read.

@@ -21,8 +21,9 @@ pub struct Producer {
 /// The elements that a nest stores, each once.
 enum Region {
     Whole(Sweep),
-    /// For each axis, the counter that runs along it from a fixed start, and its count.
-    Box(Vec<(Var, Index)>),
+    /// For each axis longer than 1, its position, the counter that runs along it from a fixed
+    /// start, and its count.
+    Box(Vec<(usize, Var, Index)>),
 }
 
 impl Region {
@@ -31,15 +32,19 @@ impl Region {
             return Some(Self::Whole(sweep));
         }
         let fixed = |index: &Index| !loops.iter().any(|each| index.mentions(each.var));
-        let along = |index: &Index| {
+        let along = |(axis, index): (usize, &Index)| {
             let each = loops
                 .iter()
                 .find(|each| (index - Index::from(each.var)).as_constant().is_some())?;
-            fixed(&each.count).then(|| (each.var, each.count.clone()))
+            fixed(&each.count).then(|| (axis, each.var, each.count.clone()))
         };
-        let axes: Vec<_> = to.index.iter().map(along).collect::<Option<_>>()?;
+        let is_long = |&(axis, index): &(usize, &Index)| {
+            *index != Index::ZERO || program[to.array].shape[axis] != Index::ONE
+        };
+        let axes: Vec<_> =
+            to.index.iter().enumerate().filter(is_long).map(along).collect::<Option<_>>()?;
         let distinct =
-            loops.iter().all(|each| axes.iter().filter(|axis| axis.0 == each.var).count() == 1);
+            loops.iter().all(|each| axes.iter().filter(|axis| axis.1 == each.var).count() == 1);
         distinct.then_some(Self::Box(axes))
     }
 }
@@ -89,13 +94,35 @@ impl Producer {
         })
     }
 
+    pub fn is_whole(&self) -> bool {
+        matches!(self.region, Region::Whole(_))
+    }
+
+    /// Whether it copies another array in the same order, reshaped, shifted or padded with zeros.
+    pub fn only_moves(&self, program: &Program) -> bool {
+        let Some((Stmt { kind: StmtKind::Load { var, from, .. }, .. }, tests)) =
+            self.body.split_last()
+        else {
+            return false;
+        };
+        let is_test =
+            |stmt: &Stmt| matches!(stmt.kind, StmtKind::Let { var, .. } if var.ty == Type::Bool);
+        let offset = |access: &Access| program[access.array].offset(&access.index);
+        let mut axes = from.index.iter().rev().zip(self.target.index.iter().rev());
+        self.value == (*var).into()
+            && tests.iter().all(is_test)
+            && (offset(from) == offset(&self.target)
+                || from.index.len() >= self.target.index.len()
+                    && axes.all(|(a, b)| (a - b).as_constant().is_some()))
+    }
+
     /// About how many elements it stores.
     pub fn points(&self, facts: &Facts) -> f64 {
         match &self.region {
             Region::Whole(sweep) => {
                 sweep.digits.iter().map(|it| facts.estimate(&it.count)).product()
             }
-            Region::Box(axes) => axes.iter().map(|(_, count)| facts.estimate(count)).product(),
+            Region::Box(axes) => axes.iter().map(|(.., count)| facts.estimate(count)).product(),
         }
     }
 
@@ -149,10 +176,8 @@ impl Producer {
         let (mut renaming, mut inside) = (Renaming::default(), Vec::new());
         match &self.region {
             Region::Box(axes) => {
-                for ((var, count), (stored, wanted)) in
-                    axes.iter().zip(self.target.index.iter().zip(&element.index))
-                {
-                    let counter = wanted - stored.constant_part();
+                for (axis, var, count) in axes {
+                    let counter = &element.index[*axis] - self.target.index[*axis].constant_part();
                     inside.extend([count - 1 - &counter, counter.clone()]);
                     renaming.set(*var, counter);
                 }

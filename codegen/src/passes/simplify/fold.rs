@@ -31,6 +31,31 @@ impl Simplifier<'_> {
         }
     }
 
+    /// Whether `value` is a few tests of indices, joined by `op`.
+    pub(super) fn bounds(&self, op: Op, value: Value) -> bool {
+        const MAX_STEPS: usize = 16;
+        let mut open = vec![value];
+        for _ in 0..MAX_STEPS {
+            match open.pop().map(|value| self.facts.definition(value)) {
+                None => return true,
+                Some(Some(Rvalue::NonNegative(_))) => {}
+                Some(Some(Rvalue::Op(found, parts))) if *found == op => open.extend(parts),
+                _ => break,
+            }
+        }
+        false
+    }
+
+    /// The opposite of `test`, so that `continue` at a border comes to the same as an `if` inside it.
+    pub(super) fn negate(&mut self, test: Value, at: SiteId, out: &mut Block) -> Value {
+        match self.facts.definition(test) {
+            Some(Rvalue::NonNegative(index)) => {
+                self.compute(Type::Bool, Rvalue::NonNegative(-index - 1), None, at, out)
+            }
+            _ => self.op(Type::Bool, Op::Not, &[test], at, out),
+        }
+    }
+
     /// The result, where it is an operand that exists already.
     fn identity(&self, ty: Type, op: Op, operands: &[Value]) -> Option<Value> {
         let zero = Value::from(Scalar::zero(ty));
@@ -67,7 +92,17 @@ impl Simplifier<'_> {
         out: &mut Block,
     ) -> Option<Rvalue> {
         let select = |operands: [Value; 3]| Some(Rvalue::Op(Op::Select, operands.to_vec()));
+        if let (Op::Not, &[outside]) = (op, operands) {
+            let &[a, b] = self.made_by(Op::Or, outside).filter(|_| self.bounds(Op::Or, outside))?
+            else {
+                return None;
+            };
+            return Some(Rvalue::Op(Op::And, [a, b].map(|it| self.negate(it, at, out)).to_vec()));
+        }
         let (Op::Select, &[condition, a, b]) = (op, operands) else { return None };
+        if self.made_by(Op::Or, condition).is_some() && self.bounds(Op::Or, condition) {
+            return select([self.negate(condition, at, out), b, a]);
+        }
         if let Some(&[negated]) = self.made_by(Op::Not, condition) {
             return select([negated, b, a]);
         }

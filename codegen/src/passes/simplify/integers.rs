@@ -42,11 +42,24 @@ impl Simplifier<'_> {
         if let Atom::Div(_) = atom {
             let constant = self.facts.range(&atom.clone().into()).as_constant();
             let vanishes = || b.as_constant().is_none() && self.facts.proves_below(a, b);
-            return constant.or_else(|| vanishes().then_some(0)).map(Index::from);
+            let decided = constant.or_else(|| vanishes().then_some(0)).map(Index::from);
+            return decided.or_else(|| self.drop_low_digits(a, b.as_constant()?));
         }
         let ordered =
             [(a, b), (b, a)].into_iter().find(|&(low, high)| self.facts.proves(&(high - low)));
         ordered.map(|(low, high)| if matches!(atom, Atom::Min(_)) { low } else { high }.clone())
+    }
+
+    /// `(8 * i + j) / 24` as `i / 3`, where `j` is below 8.
+    fn drop_low_digits(&self, dividend: &Index, divisor: i128) -> Option<Index> {
+        let mut bases: Vec<_> =
+            dividend.terms().iter().map(|term| gcd(term.coefficient, divisor)).collect();
+        bases.sort();
+        bases.into_iter().rev().filter(|&base| base > 1).find_map(|base| {
+            let (high, low) = dividend.split(&base.into());
+            let carry = self.facts.range(&low.floor_div(&base.into())).as_constant()?;
+            Some((high + carry).floor_div(&(divisor / base).into()))
+        })
     }
 
     pub(super) fn fold_index(&self, ty: Type, value: Rvalue) -> Folded {

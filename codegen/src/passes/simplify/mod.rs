@@ -128,6 +128,12 @@ impl Simplifier<'_> {
             | StmtKind::If { condition: Value::FALSE, otherwise: taken, .. } => {
                 self.statements(taken, out);
             }
+            StmtKind::If { condition, then, otherwise }
+                if then.is_empty() && !otherwise.is_empty() =>
+            {
+                let condition = self.negate(condition, at, out);
+                self.stmt(StmtKind::If { condition, then: otherwise, otherwise: then }.at(at), out);
+            }
             StmtKind::For(ref each) if self.facts.proves(&-&each.count) => {}
             StmtKind::For(each) if each.count == Index::ONE && !is_pinned(&each) => {
                 self.replace(each.var, Scalar::zero(each.var.ty).into());

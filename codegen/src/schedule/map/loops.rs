@@ -14,6 +14,8 @@ const BATCH_BYTES: usize = 256;
 const MAX_STATEMENTS: usize = 640;
 /// A block has few threads to spare for an accumulating loop this long.
 const LONG: f64 = 64.0;
+/// A shorter row than this spends more time on combining its threads' results than on its terms.
+const FULL_ROW: i128 = 1024;
 
 /// Writes out each long recurrence in batches of steps. A thread then asks for a batch's inputs all
 /// at once, and along a row it reads and writes whole cache lines.
@@ -54,7 +56,7 @@ pub fn join_short_folds(block: &mut Block, program: &mut Program, facts: &mut Fa
     rewrite_downwards(block, facts, &mut |stmt, facts, out| {
         let loops = band(&stmt, |each, outer| {
             let is_short =
-                each.count.as_constant().is_some_and(|count| count > 0 && (count as f64) < LONG);
+                each.count.as_constant().is_some_and(|count| (1..FULL_ROW).contains(&count));
             each.mapping == Mapping::Folding
                 && each.hints == Hints::default()
                 && (outer.is_empty() || is_short)

@@ -201,7 +201,10 @@ impl Mapper<'_> {
             (points < 2.0 * multiprocessors && length >= 4.0 * SCAN_CHUNK as f64)
                 .then_some(SCAN_CHUNK)
         } else {
-            let chunks = (work / BLOCK_GRAIN).min(MAX_CHUNKS / points).min(length);
+            // Where iterations are ample and their own loops short, each thread gets a whole one.
+            let whole = length / f64::from(MAX_THREADS);
+            let most = if inner < 64.0 && whole >= multiprocessors { whole } else { length };
+            let chunks = (work / BLOCK_GRAIN).min(MAX_CHUNKS / points).min(most);
             (points < 2.0 * multiprocessors && chunks >= 4.0).then(|| power_of_two(length / chunks))
         };
         (place, chunk)
