@@ -36,7 +36,7 @@ pub const TO_TILED: &[Pass] = passes! {
     InOrder: promote::run, split_range::run, skew::run, carry::run, simplify::run, dead_code::run;
     InOrder: widen::run, parallelise::run, privatise::run;
     InOrder: ping_pong::run, fuse::run, fuse::steps::run, fuse::siblings::run;
-    InOrder: distribute::products::run, sink::run, fuse::run, square::run;
+    InOrder: distribute::products::run, sink::run, fuse::run, square::run, distribute::sums::run;
     InOrder: split_views::run, unroll::run, simplify::run, dead_code::run, sink::run;
     InOrder: scatter::run, parallelise::run, accumulate::run, parallelise::honour_attributes;
     InOrder: explain::serial_loops, flatten::run, map::run, explain::parallel_share, gather::run;

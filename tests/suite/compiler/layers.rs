@@ -2,7 +2,7 @@
 
 use nestrel::prelude::*;
 
-use super::numbers;
+use super::{numbers, on_gpu};
 
 gpu_kernel! {
     fn accumulate_in_output<N, C, H, W, F>(x: &[f32; [N, C, H, W]], w: &[f32; [F, C, 3, 3]], t: &mut [f32; [N, F, H, W]]) {
@@ -16,20 +16,20 @@ gpu_kernel! {
         } } } } }
     }
 
-    fn add_bias<N, F, H, W>(bias: &[f32; F], t: &mut [f32; [N, F, H, W]]) {
+    pub fn add_bias<N, F, H, W>(bias: &[f32; F], t: &mut [f32; [N, F, H, W]]) {
         for n in 0..N { for f in 0..F {
             let b = bias[f];
             for i in 0..H { for j in 0..W { t[[n, f, i, j]] += b; } }
         } }
     }
 
-    fn relu<N>(x: &mut [f32; N]) {
+    pub fn relu<N>(x: &mut [f32; N]) {
         for i in 0..N {
             if x[i] < 0.0 { x[i] = 0.0; }
         }
     }
 
-    fn pool_written_out<N, F, H, W>(t: &[f32; [N, F, H, W]], y: &mut [f32; [N, F, H / 2, W / 2]]) {
+    pub fn pool_written_out<N, F, H, W>(t: &[f32; [N, F, H, W]], y: &mut [f32; [N, F, H / 2, W / 2]]) {
         for n in 0..N { for f in 0..F { for i in 0..H / 2 { for j in 0..W / 2 {
             let top = t[[n, f, 2 * i, 2 * j]].max(t[[n, f, 2 * i, 2 * j + 1]]);
             y[[n, f, i, j]] = top.max(t[[n, f, 2 * i + 1, 2 * j]]).max(t[[n, f, 2 * i + 1, 2 * j + 1]]);
@@ -91,6 +91,15 @@ device_tests! {
             in_four_steps(device, &x, &weights, &bias, &mut first.shaped_mut(shape)?)?;
             image_by_image(device, &x, &weights, &bias, &mut second.shaped_mut(shape)?)?;
             assert!(first == expected && second == expected, "{sizes:?}");
+        }
+    }
+}
+
+host_tests! {
+    fn every_spelling_is_one_launch() {
+        for kernel in [in_four_steps::kernel(), image_by_image::kernel()] {
+            let explanation = on_gpu(&kernel, &[("N", 1000), ("C", 3), ("H", 32), ("W", 32), ("F", 8)])?;
+            assert_eq!(explanation.launches().len(), 1, "{explanation}");
         }
     }
 }

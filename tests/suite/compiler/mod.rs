@@ -1,11 +1,13 @@
 //! The compiler from end to end: results on every device, and which decisions were taken.
 
 mod basics;
+mod halves;
 mod layers;
 mod legality;
 pub mod lenet;
 mod long;
 mod mapping;
+mod networks;
 mod numerical;
 mod patterns;
 mod polybench;
@@ -14,6 +16,7 @@ mod restructuring;
 mod serial_loops;
 mod shared_memory;
 mod stages;
+mod sums_of_products;
 mod toolkit;
 
 use nestrel::{Device, Explanation, Kernel};
@@ -26,4 +29,9 @@ pub fn numbers(length: usize, seed: usize) -> Vec<f32> {
 /// What the kernel becomes on an H100.
 pub fn on_gpu(kernel: &Kernel, sizes: &[(&str, usize)]) -> nestrel::Result<Explanation> {
     kernel.explain(&Device::simulator(), sizes)
+}
+
+/// How many nests run as matrix products.
+pub fn products_in(explanation: &Explanation) -> usize {
+    explanation.parallel_loops().iter().filter(|line| line.contains("a matrix product")).count()
 }

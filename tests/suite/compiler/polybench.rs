@@ -23,8 +23,7 @@ macro_rules! each_algorithm {
 
         device_tests! {$(
             fn $name(device) {
-                let found = algorithms::all().find(|each| each.name == stringify!($name));
-                let algorithm = found.ok_or("there is no such algorithm")?;
+                let algorithm = named(stringify!($name))?;
                 for least in [3, 37] {
                     agrees(algorithm, &algorithm.small(least), device)?;
                 }
@@ -39,7 +38,41 @@ each_algorithm! {
     fdtd_2d adi deriche floyd_warshall nussinov
 }
 
+/// The algorithms that are made of matrix products, with how many each has.
+const PRODUCTS: [(&str, usize); 10] = [
+    ("gemm", 1),
+    ("two_mm", 2),
+    ("three_mm", 3),
+    ("symm", 2),
+    ("syrk", 1),
+    ("syr2k", 2),
+    ("trmm", 1),
+    ("doitgen", 1),
+    ("covariance", 1),
+    ("correlation", 1),
+];
+
+fn named(name: &str) -> Result<&'static Algorithm, &'static str> {
+    algorithms::all().find(|each| each.name == name).ok_or("there is no such algorithm")
+}
+
+device_tests! {
+    ["sim", "cuda"]
+    fn triangular_products(device) {
+        for name in ["symm", "syr2k", "trmm", "covariance", "correlation"] {
+            agrees(named(name)?, &named(name)?.small(141), device)?;
+        }
+    }
+}
+
 host_tests! {
+    fn products_are_found() {
+        for (name, count) in PRODUCTS {
+            let explanation = super::on_gpu(&(named(name)?.kernel)(), named(name)?.sizes)?;
+            assert_eq!(super::products_in(&explanation), count, "{explanation}");
+        }
+    }
+
     fn all_thirty_are_tested() {
         assert_eq!(algorithms::all().map(|each| each.name).collect::<Vec<_>>(), NAMES);
         assert_eq!(NAMES.len(), 30);

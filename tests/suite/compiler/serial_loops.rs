@@ -53,6 +53,24 @@ gpu_kernel! {
         }
     }
 
+    fn sums_of_planes<N, F>(x: &[i32; [N, F, 10, 10]], sums: &mut [i32; F]) {
+        for f in 0..F {
+            let mut sum = 0;
+            for n in 0..N {
+                for i in 0..10 {
+                    for j in 0..10 { sum += x[[n, f, i, j]]; }
+                }
+            }
+            sums[f] = sum;
+        }
+    }
+
+    fn norm<N>(x: &[f32; N]) -> f32 {
+        let mut sum = 0.0f32;
+        for i in 0..N { sum += x[i] * x[i]; }
+        sum.sqrt()
+    }
+
     fn count_changes<N>(old: &[i32; N], new: &[i32; N]) -> usize {
         let mut changed = 0;
         for i in 0..N { changed += (old[i] != new[i]) as usize; }
@@ -131,6 +149,20 @@ host_tests! {
         let explanation = on_gpu(&short_sums::kernel(), &[("F", 16), ("N", 50)])?;
         let shares_all = |line: &String| line.contains("`n`: along a row");
         assert!(explanation.parallel_loops().iter().any(shares_all), "{explanation}");
+    }
+
+    fn short_planes_are_shared_as_one() {
+        let explanation = on_gpu(&sums_of_planes::kernel(), &[("F", 16), ("N", 50)])?;
+        assert!(explanation.to_string().contains("`n`: along a row"), "{explanation}");
+    }
+
+    fn the_start_and_end_of_a_sum_take_no_launch() {
+        for kernel in [norm::kernel(), count_changes::kernel()] {
+            for (n, launches) in [(1000, 1), (1 << 22, 2)] {
+                let explanation = on_gpu(&kernel, &[("N", n)])?;
+                assert_eq!(explanation.launches().len(), launches, "{explanation}");
+            }
+        }
     }
 
     fn a_count_of_flags_cannot_overflow() {

@@ -52,8 +52,8 @@ device_tests! {
 host_tests! {
     fn it_is_fused_as_far_as_the_dsl_is() {
         let explanation = on_gpu(&Kernel::from_mlir(SOURCE)?, &[("arg0_0", 10_000)])?;
-        // The padding is a layer of its own here.
-        assert!(explanation.launches().len() <= 7, "{explanation}");
+        let own = on_gpu(&network::lenet::kernel(), &[("N", 10_000)])?;
+        assert_eq!(explanation.launches().len(), own.launches().len(), "{explanation}");
         assert!(explanation.checks_in_kernels().is_empty(), "{explanation}");
     }
 

@@ -8,6 +8,7 @@ mod launches;
 mod lenet;
 mod loops;
 mod printing;
+mod products;
 mod round_trip;
 mod stock;
 

@@ -10,6 +10,7 @@
 
 pub mod products;
 pub mod serial;
+pub mod sums;
 
 use nestrel_dsl::ir::*;
 

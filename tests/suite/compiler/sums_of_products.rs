@@ -1,0 +1,68 @@
+//! Nests that sum several matrix products at once.
+
+use nestrel::Arg;
+use nestrel::prelude::*;
+
+use super::{numbers, on_gpu, products_in};
+
+gpu_kernel! {
+    fn in_two_loops<M, K>(a: &[f32; [M, K]], b: &[f32; [M, K]], c: &mut [f32; [M, M]]) {
+        for i in 0..M { for j in 0..M {
+            let mut sum = c[[i, j]];
+            for k in 0..K { sum += a[[i, k]] * b[[j, k]]; }
+            for k in 0..K { sum -= b[[i, k]] * b[[j, k]]; }
+            c[[i, j]] = sum.max(0.0);
+        } }
+    }
+
+    fn gated<M, K>(a: &[f32; [M, K]], b: &[f32; [M, K]], c: &mut [f32; [M, M]]) {
+        for i in 0..M { for j in 0..M {
+            let (mut gate, mut value) = (1.0, 2.0);
+            for k in 0..K {
+                gate -= a[[i, k]] * a[[j, k]] - b[[i, k]] * a[[j, k]];
+                value += a[[i, k]] * b[[j, k]];
+            }
+            c[[i, j]] = if gate > 0.0 { value } else { gate };
+        } }
+    }
+
+    fn second_needs_first<M, K>(a: &[f32; [M, K]], b: &[f32; [M, K]], c: &mut [f32; [M, M]]) {
+        for i in 0..M { for j in 0..M {
+            let (mut first, mut second) = (0.0f32, 0.0);
+            for k in 0..K { first += a[[i, k]] * b[[j, k]]; }
+            for k in 0..K { second += a[[i, k]].min(first) * b[[j, k]]; }
+            c[[i, j]] = second;
+        } }
+    }
+
+    #[strict]
+    fn in_order<M, K>(a: &[f32; [M, K]], b: &[f32; [M, K]], c: &mut [f32; [M, M]]) {
+        for i in 0..M { for j in 0..M {
+            for k in 0..K { c[[i, j]] += a[[i, k]] * b[[j, k]] + b[[i, k]] * a[[j, k]]; }
+        } }
+    }
+}
+
+device_tests! {
+    ["sim", "cuda"]
+    fn each_gives_what_it_does_in_order(device) {
+        let (m, k) = (93, 131);
+        let (a, b) = (numbers(m * k, 1), numbers(m * k, 2));
+        let (a, b) = (a.shaped([m, k])?, b.shaped([m, k])?);
+        for kernel in [in_two_loops::kernel(), gated::kernel(), second_needs_first::kernel()] {
+            let [mut found, mut expected] = [(); 2].map(|()| numbers(m * m, 3));
+            kernel.call(device, &mut [Arg::array(&a), Arg::array(&b), Arg::array_mut(&mut found.shaped_mut([m, m])?)])?;
+            kernel.call_in_order(&mut [Arg::array(&a), Arg::array(&b), Arg::array_mut(&mut expected.shaped_mut([m, m])?)])?;
+            assert!(found == expected, "{kernel:?}");
+        }
+    }
+}
+
+host_tests! {
+    fn each_becomes_a_product_unless_it_is_strict() {
+        for (kernel, count) in [(in_two_loops::kernel(), 2), (gated::kernel(), 3), (in_order::kernel(), 0)] {
+            let explanation = on_gpu(&kernel, &[("M", 4096), ("K", 1024)])?;
+            assert_eq!(products_in(&explanation), count, "{explanation}");
+        }
+    }
+}
