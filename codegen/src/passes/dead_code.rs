@@ -9,6 +9,8 @@
 //! }                                         }
 //! ```
 
+use std::collections::BTreeSet;
+
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 use rustc_hash::FxHashSet;
@@ -31,6 +33,17 @@ pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
 pub fn block(block: &mut Block, program: &mut Program) {
     let (used, mentioned, dead) = Default::default();
     Sweeper { program, used, mentioned, dead }.block(block);
+}
+
+/// The arrays of atomic updates, which read what they write.
+fn updated(block: &[Stmt]) -> BTreeSet<ArrayId> {
+    let mut arrays = BTreeSet::new();
+    walk(block, &mut |stmt| {
+        if let StmtKind::Atomic { to, .. } = &stmt.kind {
+            arrays.insert(to.array);
+        }
+    });
+    arrays
 }
 
 struct Sweeper<'a> {
@@ -82,7 +95,8 @@ impl Sweeper<'_> {
                 replaced.retain(|element| !effects.touches(element.array) && !effects.is_ordered())
             }
         }
-        effects.reads.iter().for_each(|&array| self.dead.insert(array, false));
+        let updated = updated(std::slice::from_ref(&stmt));
+        effects.reads.union(&updated).for_each(|&array| self.dead.insert(array, false));
         self.mentioned.extend(effects.reads.into_iter().chain(effects.writes));
         for_each_use(&stmt, self.program, &mut |var| _ = self.used.insert(var));
         Some(stmt)
@@ -94,6 +108,7 @@ impl Sweeper<'_> {
         if !matches!(stmt.kind, StmtKind::If { .. }) {
             self.privatise(stmt);
             carried.extend(Effects::of_stmt(stmt, self.program).reads);
+            carried.extend(updated(std::slice::from_ref(stmt)));
         }
         for inner in stmt.blocks_mut() {
             let mark = self.dead.mark();
@@ -106,7 +121,7 @@ impl Sweeper<'_> {
 
     fn privatise(&mut self, stmt: &mut Stmt) {
         let StmtKind::For(each) = &mut stmt.kind else { return };
-        let written = Effects::of(&each.body, self.program).writes;
+        let written = &Effects::of(&each.body, self.program).writes - &updated(&each.body);
         for &array in written.difference(&read_first(&each.body, self.program)) {
             let declared = self.program[array].clone();
             if self.is_dead(array)

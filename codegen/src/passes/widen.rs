@@ -15,6 +15,8 @@ use crate::analysis::folds::Definitions;
 use crate::pipeline::Context;
 use crate::rewrite::{Writer, with_body};
 
+type Product = Option<(Value, Value)>;
+
 pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
     if !program.arrays.iter().any(|array| array.ty.is_half() && is_register(array)) {
         return Ok(());
@@ -26,7 +28,7 @@ pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
                 let Array { name, ty, .. } = program[array].clone();
                 let StmtKind::For(each) = &mut stmt.kind else { break };
                 let is_narrow = ty.is_half() && is_register(&program[array]);
-                let Some((old, new)) =
+                let Some((old, new, product)) =
                     is_narrow.then(|| update(&each.body, array, program)).flatten()
                 else {
                     continue;
@@ -40,6 +42,11 @@ pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
                     StmtKind::Let { var, .. } if *var == old => {
                         stmt.kind =
                             StmtKind::Load { var: old, from: wide.clone(), mask: Value::TRUE }
+                    }
+                    &StmtKind::Let { var, .. }
+                        if let Some((_, exact)) = product.filter(|it| it.0 == var.into()) =>
+                    {
+                        stmt.kind = StmtKind::Let { var, value: Rvalue::Op(Op::Cast, vec![exact]) }
                     }
                     StmtKind::Store { to, .. } if *to == narrow => {
                         stmt.kind = StmtKind::Store { to: wide.clone(), value: new }
@@ -61,8 +68,8 @@ fn convert(from: &Access, to: &Access, out: &mut Writer<'_>) {
 }
 
 /// The widened old value and the unrounded new one, if all that `body` does with `sum` is to add
-/// to it in one place.
-fn update(body: &[Stmt], sum: ArrayId, program: &Program) -> Option<(Var, Value)> {
+/// to it in one place. A term that is a rounded product comes with its unrounded value.
+fn update(body: &[Stmt], sum: ArrayId, program: &Program) -> Option<(Var, Value, Product)> {
     let (definitions, mut accesses) = (Definitions::of(body), Vec::new());
     walk(body, &mut |stmt| {
         accesses.extend(access_of(stmt).filter(|(at, _)| at.array == sum).map(|_| stmt))
@@ -85,5 +92,13 @@ fn update(body: &[Stmt], sum: ArrayId, program: &Program) -> Option<(Var, Value)
     walk(body, &mut |stmt| {
         stmt.parts(|part| uses += usize::from(matches!(part, Part::Value(&used) if [loaded.into(), old.into(), value].contains(&used))))
     });
-    (uses == 3 && old.ty == Type::F32 && !program[store.at].floats.strict).then_some((old, new))
+    let product = operands(new, &[Op::Add, Op::Sub])?.iter().find_map(|&term| {
+        let rounded = Some(operands(term, &[Op::Cast])?[0]).filter(|it| it.ty() == loaded.ty)?;
+        let exact = operands(rounded, &[Op::Cast])?[0];
+        let is_strict = program[definitions.stmt(rounded)?.at].floats.strict;
+        operands(exact, &[Op::Mul]).filter(|_| exact.ty() == Type::F32 && !is_strict)?;
+        Some((term, exact))
+    });
+    (uses == 3 && old.ty == Type::F32 && !program[store.at].floats.strict)
+        .then_some((old, new, product))
 }

@@ -1,6 +1,7 @@
 //! Linalg's contractions become matrix products.
 
 use nestrel::Arg;
+use nestrel::prelude::*;
 
 use super::{entry, numbers, on_gpu, product};
 use crate::compiler::products_in;

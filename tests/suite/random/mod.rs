@@ -94,7 +94,7 @@ fn agree(device: &Device, usual: Range<u64>, form: Form) {
 device_tests! {
     ["sim"]
     fn many_programs_agree(device) {
-        agree(device, 0..600, AS_BUILT);
+        agree(device, 0..601, AS_BUILT);
     }
 
     fn linear_nests_agree(device) {

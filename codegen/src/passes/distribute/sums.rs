@@ -87,7 +87,7 @@ fn take_one(stmt: &Stmt, facts: &Facts, out: &mut Writer<'_>) -> Option<Stmt> {
     let array = out.program.new_array(Array::temporary(&*name, ty, shape, Space::Unplaced));
     let part = Access { array, index: counters.iter().map(|&var| var.into()).collect() };
     let [mut alone, mut rest] = [(); 2].map(|()| vec![stmt.clone()]);
-    without_stores_to(&mut alone, &effects);
+    without_results(&mut alone, &all, &effects);
     replace_sum(&mut alone, first, out.program, &|mut each, out| {
         let own = out.scalar(&name, ty, Space::Unplaced);
         out.store(own.clone(), Scalar::float(ty, -0.0).into());
@@ -165,9 +165,15 @@ fn follows(value: Value, each: &Loop, counters: &[Var], program: &Program) -> u3
     counters.iter().fold(0, |set, var| set << 1 | u32::from(needed.contains(var)))
 }
 
-fn without_stores_to(block: &mut Block, outside: &Effects) {
+/// Drops the stores to arrays from `outside`, and those that add up `terms`.
+fn without_results(block: &mut Block, terms: &[Term], outside: &Effects) {
     block.retain_mut(|stmt| {
-        stmt.blocks_mut().for_each(|inner| without_stores_to(inner, outside));
+        match &mut stmt.kind {
+            StmtKind::For(each) if terms.iter().any(|term| term.counter == each.var) => {
+                each.body.retain(|stmt| !matches!(stmt.kind, StmtKind::Store { .. }))
+            }
+            _ => stmt.blocks_mut().for_each(|inner| without_results(inner, terms, outside)),
+        }
         !matches!(&stmt.kind, StmtKind::Store { to, .. } if outside.writes.contains(&to.array))
     });
 }
