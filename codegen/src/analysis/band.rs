@@ -3,10 +3,7 @@
 use nestrel_dsl::ir::*;
 
 /// The loops from `stmt` inwards for as long as each is alone in the last and passes `test`.
-pub fn band<'a>(
-    mut stmt: &'a Stmt,
-    mut test: impl FnMut(&Loop, &[&Loop]) -> bool,
-) -> Vec<&'a Loop> {
+pub fn band(mut stmt: &Stmt, mut test: impl FnMut(&Loop, &[&Loop]) -> bool) -> Vec<&Loop> {
     let mut loops = Vec::new();
     while let StmtKind::For(each) = &stmt.kind
         && test(each, &loops)

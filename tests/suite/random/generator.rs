@@ -158,7 +158,7 @@ impl Generator<'_> {
             0 => self.small(),
             1 if scope.depth > 0 => scope.variables[scope.variables.len() - 1].get([]),
             2 if !scope.counters.is_empty() => self.pick(&scope.counters).0.cast(),
-            0..10 => self.element(scope).get([]),
+            1..10 => self.element(scope).get([]),
             10..14 => inner() + inner(),
             14..17 => inner() * inner(),
             17 => inner() - inner(),
