@@ -32,6 +32,8 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     with_body(program, |program, body| {
         rewrite_downwards(body, &mut facts, &mut |mut stmt, facts, out| {
             if let StmtKind::Launch(launch) = &mut stmt.kind
+                // A product has planned its registers and its loads itself.
+                && launch.resident == 0
                 && facts.estimate(&launch.blocks) * f64::from(launch.threads) < ample
                 && contains(&launch.body, &|kind| is_loop(kind) || *kind == StmtKind::Barrier)
             {

@@ -73,6 +73,13 @@ host_tests! {
         }
     }
 
+    fn steps_are_joined_only_where_the_border_is_far() {
+        for (name, n, is_joined) in [("jacobi_2d", 1300, true), ("heat_3d", 120, false), ("heat_3d", 400, true)] {
+            let explanation = super::on_gpu(&(named(name)?.kernel)(), &[("N", n), ("steps", 500)])?;
+            assert_eq!(explanation.launches().len() > 2, is_joined, "{explanation}");
+        }
+    }
+
     fn all_thirty_are_tested() {
         assert_eq!(algorithms::all().map(|each| each.name).collect::<Vec<_>>(), NAMES);
         assert_eq!(NAMES.len(), 30);

@@ -11,7 +11,7 @@ use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
 use super::producer::Producer;
-use crate::analysis::effects::{Effects, contains, is_loop};
+use crate::analysis::effects::{Effects, access_of, contains, is_loop};
 use crate::analysis::facts::{Facts, rewrite_downwards};
 use crate::analysis::work::size;
 use crate::pipeline::Context;
@@ -21,6 +21,8 @@ use crate::rewrite::{Renaming, Writer, with_body};
 const LARGE_BYTES: f64 = 8e6;
 /// Fewer steps than this do not repay the copy.
 const MANY_STEPS: f64 = 3.0;
+/// Along a shorter axis every point tests the border, and so shares no work with its neighbours.
+const LONG_AXIS: f64 = 200.0;
 /// The most statements that computing the first nest in the second may copy.
 const MAX_COPIED: usize = 160;
 
@@ -49,12 +51,18 @@ fn join(stmt: &Stmt, facts: &mut Facts, out: &mut Writer<'_>) -> Option<()> {
     });
     let (there, back) = (there?, back?);
     let (a, b) = (back.target.array, there.target.array);
-    let mut reads = 0;
-    walk(&back.body, &mut |stmt| reads += usize::from(there.is_read_by(stmt)));
+    let mut reads = Vec::new();
+    walk(&back.body, &mut |stmt| {
+        reads.extend(access_of(stmt).filter(|_| there.is_read_by(stmt)).map(|(at, _)| &at.index))
+    });
+    let is_mostly_inside = out.program[b].shape.iter().enumerate().all(|(axis, extent)| {
+        facts.estimate(extent) >= LONG_AXIS || reads.iter().all(|at| at[axis] == reads[0][axis])
+    });
     let bytes = facts.estimate(&out.program[a].element_count()) * out.program[a].ty.bytes() as f64;
     let pays = bytes >= LARGE_BYTES
+        && is_mostly_inside
         && facts.estimate(&each.count) >= MANY_STEPS
-        && (1..=MAX_COPIED).contains(&(reads * size(&there.body)))
+        && (1..=MAX_COPIED).contains(&(reads.len() * size(&there.body)))
         && !contains(&there.body, &is_loop);
     if a == b || !there.inputs.contains(&a) || !pays || each.hints != Hints::default() {
         return None;
