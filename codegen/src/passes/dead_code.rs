@@ -9,14 +9,12 @@
 //! }                                         }
 //! ```
 
-use std::collections::BTreeSet;
-
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 use rustc_hash::FxHashSet;
 
 use crate::analysis::coverage::{overwritten, read_first};
-use crate::analysis::effects::{Effects, for_each_use};
+use crate::analysis::effects::{Effects, for_each_use, updated};
 use crate::pipeline::Context;
 use crate::rewrite::{Renaming, with_body};
 use crate::scoped::Scoped;
@@ -33,17 +31,6 @@ pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
 pub fn block(block: &mut Block, program: &mut Program) {
     let (used, mentioned, dead) = Default::default();
     Sweeper { program, used, mentioned, dead }.block(block);
-}
-
-/// The arrays of atomic updates, which read what they write.
-fn updated(block: &[Stmt]) -> BTreeSet<ArrayId> {
-    let mut arrays = BTreeSet::new();
-    walk(block, &mut |stmt| {
-        if let StmtKind::Atomic { to, .. } = &stmt.kind {
-            arrays.insert(to.array);
-        }
-    });
-    arrays
 }
 
 struct Sweeper<'a> {
@@ -121,7 +108,7 @@ impl Sweeper<'_> {
 
     fn privatise(&mut self, stmt: &mut Stmt) {
         let StmtKind::For(each) = &mut stmt.kind else { return };
-        let written = &Effects::of(&each.body, self.program).writes - &updated(&each.body);
+        let written = Effects::of(&each.body, self.program).writes;
         for &array in written.difference(&read_first(&each.body, self.program)) {
             let declared = self.program[array].clone();
             if self.is_dead(array)

@@ -94,7 +94,14 @@ fn agree(device: &Device, usual: Range<u64>, form: Form) {
 device_tests! {
     ["sim"]
     fn many_programs_agree(device) {
-        agree(device, 0..601, AS_BUILT);
+        agree(device, 0..600, AS_BUILT);
+    }
+
+    /// Atomic updates of arrays that are not read again, and lone warps that take several turns.
+    fn rare_programs_agree(device) {
+        for seed in [600, 3847, 3883, 4132, 5027, 5945] {
+            compare(device, seed, AS_BUILT)?;
+        }
     }
 
     fn linear_nests_agree(device) {

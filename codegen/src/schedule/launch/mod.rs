@@ -205,7 +205,8 @@ impl Launcher<'_> {
             Share { axes, total: total.clone(), worker, workers: all.clone(), once }
                 .write(body, facts, out);
         });
-        if team > 1 {
+        // Lone warps need none within a point, and may take different numbers of points.
+        if team > 1 && !lone_warps {
             barriers::insert(&mut body, record, host.program);
         }
         let (shared, shared_bytes) = (memory.shared, memory.shared_bytes);
