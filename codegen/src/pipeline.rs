@@ -37,6 +37,7 @@ pub const TO_TILED: &[Pass] = passes! {
     InOrder: widen::run, parallelise::run, privatise::run;
     InOrder: ping_pong::run, fuse::run, fuse::steps::run, fuse::siblings::run;
     InOrder: distribute::products::run, sink::run, fuse::run, square::run, distribute::sums::run;
+    InOrder: fuse::rows::run, activations::run;
     InOrder: split_views::run, unroll::run, simplify::run, dead_code::run, sink::run;
     InOrder: scatter::run, parallelise::run, accumulate::run, parallelise::honour_attributes;
     InOrder: explain::serial_loops, flatten::run, map::run, explain::parallel_share, gather::run;

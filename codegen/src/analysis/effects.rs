@@ -10,6 +10,8 @@ use nestrel_dsl::ir::*;
 pub struct Effects {
     pub reads: BTreeSet<ArrayId>,
     pub writes: BTreeSet<ArrayId>,
+    /// Those of the `writes` that atomics update, which keep what they held without being `reads`.
+    pub updates: BTreeSet<ArrayId>,
     /// Variables from outside.
     pub uses: BTreeSet<Var>,
     pub defines: BTreeSet<Var>,
@@ -37,6 +39,9 @@ impl Effects {
             match stmt.kind {
                 StmtKind::Check(_) => self.checks = true,
                 StmtKind::Repeat(_) => self.repeats = true,
+                StmtKind::Atomic { ref to, .. } if !self.allocates.contains(&to.array) => {
+                    self.updates.insert(to.array);
+                }
                 StmtKind::Barrier
                 | StmtKind::Shuffle { .. }
                 | StmtKind::Tile(_)
@@ -90,6 +95,7 @@ impl Effects {
     pub fn merge(&mut self, other: Self) {
         self.reads.extend(other.reads);
         self.writes.extend(other.writes);
+        self.updates.extend(other.updates);
         self.uses.extend(other.uses);
         self.defines.extend(other.defines);
         self.allocates.extend(other.allocates);

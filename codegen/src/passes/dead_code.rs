@@ -82,8 +82,7 @@ impl Sweeper<'_> {
                 replaced.retain(|element| !effects.touches(element.array) && !effects.is_ordered())
             }
         }
-        let updated = updated(std::slice::from_ref(&stmt));
-        effects.reads.union(&updated).for_each(|&array| self.dead.insert(array, false));
+        effects.reads.union(&effects.updates).for_each(|&array| self.dead.insert(array, false));
         self.mentioned.extend(effects.reads.into_iter().chain(effects.writes));
         for_each_use(&stmt, self.program, &mut |var| _ = self.used.insert(var));
         Some(stmt)
@@ -94,8 +93,8 @@ impl Sweeper<'_> {
         let mut carried = Vec::new();
         if !matches!(stmt.kind, StmtKind::If { .. }) {
             self.privatise(stmt);
-            carried.extend(Effects::of_stmt(stmt, self.program).reads);
-            carried.extend(updated(std::slice::from_ref(stmt)));
+            let effects = Effects::of_stmt(stmt, self.program);
+            carried.extend(effects.reads.into_iter().chain(effects.updates));
         }
         for inner in stmt.blocks_mut() {
             let mark = self.dead.mark();

@@ -1,6 +1,7 @@
 //! Passes on the in-order program. Each keeps its meaning; `pipeline.rs` gives their order.
 
 pub mod accumulate;
+pub mod activations;
 pub mod carry;
 pub mod dead_code;
 pub mod distribute;

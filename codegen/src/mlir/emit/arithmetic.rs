@@ -34,7 +34,7 @@ fn names(function: Math) -> (&'static str, &'static str, bool) {
         Math::Atan => ("atan", "atan", false),
         Math::Sinh => ("sinh", "sinh", false),
         Math::Cosh => ("cosh", "cosh", false),
-        Math::Tanh => ("tanh", "tanh", false),
+        Math::Tanh | Math::Tanh1p => ("tanh", "tanh", false),
         Math::Asinh => ("asinh", "asinh", false),
         Math::Acosh => ("acosh", "acosh", false),
         Math::Atanh => ("atanh", "atanh", false),
@@ -101,6 +101,12 @@ impl Emitter<'_> {
             Op::Minimum => ("arith.minimumf".into(), None),
             Op::Maximum => ("arith.maximumf".into(), None),
             Op::Fma => ("math.fma".into(), Some("fma")),
+            Op::Math(Math::Rsqrt)
+                if self.side == Side::Gpu && ty == Type::F32 && mode.fast_math && !mode.strict =>
+            {
+                return self.special("rsqrt.approx.ftz.f", operands[0]);
+            }
+            Op::Math(Math::Tanh1p) => return self.tanh_1p(operands[0], ty),
             Op::Math(function) => {
                 let (operation, c_name, exact) = names(function);
                 if self.side == Side::Cpu && !exact && !c_name.is_empty() {
@@ -132,6 +138,26 @@ impl Emitter<'_> {
             }
             None => op!(self, "{operation} {arguments}{flags} : {name}"),
         }
+    }
+
+    /// One instruction of the card's special function unit.
+    fn special(&mut self, name: &str, operand: Ssa) -> Ssa {
+        op!(self, "llvm.call_intrinsic \"llvm.nvvm.{name}\"({operand}) : (f32) -> f32")
+    }
+
+    /// On the card `2 / (1 + exp(-2x))`, which needs no branch and two special instructions.
+    fn tanh_1p(&mut self, x: Ssa, ty: Type) -> Ssa {
+        let [one, two, scale] = [1.0, 2.0, -2.0 * std::f64::consts::LOG2_E]
+            .map(|value| self.constant(Scalar::float(ty, value)));
+        if self.side != Side::Gpu || ty != Type::F32 {
+            let tanh = self.on_floats(Op::Math(Math::Tanh), &[x], ty);
+            return self.on_floats(Op::Add, &[one, tanh], ty);
+        }
+        let exponent = self.on_floats(Op::Mul, &[x, scale], ty);
+        let power = self.special("ex2.approx.ftz.f32", exponent);
+        let sum = self.on_floats(Op::Add, &[one, power], ty);
+        let half = self.special("rcp.approx.ftz.f", sum);
+        self.on_floats(Op::Mul, &[two, half], ty)
     }
 
     /// Calls a function of C's library or of libdevice, by the name that it has for `f64`.

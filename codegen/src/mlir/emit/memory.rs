@@ -240,8 +240,14 @@ impl Emitter<'_> {
             _ => "",
         };
         let (address, pointer) = (self.pointer(to), self.pointer_type(to.array));
-        let (value, ty) = (self.value(value), self.type_name(old.ty));
+        let only_reads =
+            operation == AtomicOp::Apply(Op::Or) && value == Scalar::zero(old.ty).into();
+        let (value, ty, bytes) = (self.value(value), self.type_name(old.ty), old.ty.bytes());
         let result = match operation {
+            _ if only_reads => op!(
+                self,
+                "llvm.load {address} atomic{scope} monotonic {{alignment = {bytes}}} : {pointer} -> {ty}"
+            ),
             AtomicOp::SetIfZero => {
                 let zero = self.constant(Scalar::zero(old.ty));
                 let pair = op!(

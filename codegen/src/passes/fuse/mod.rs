@@ -9,6 +9,7 @@
 //! ```
 
 mod producer;
+pub mod rows;
 mod settle;
 pub mod siblings;
 pub mod steps;

@@ -44,43 +44,22 @@ pub fn split(
     program: &mut Program,
     facts: &Facts,
 ) -> Option<Block> {
-    let outer = band(stmt, |_, outer| outer.len() < depth);
-    let body = outer.last().map_or(std::slice::from_ref(stmt), |each| &each.body);
-    let (before, each) = candidate(body, program)?;
-    let counts = || outer.iter().map(|each| &each.count).chain([&each.count]);
-    if counts().any(|count| outer.iter().any(|each| count.mentions(each.var))) {
-        return None;
-    }
-    let part = Part::of(each, !facts.range(&each.count).fits(Type::I32), program)?;
-    let first_pass = if part.found.observed {
-        totals_only(&part.body, &part.found, program)?
-    } else {
-        part.body.clone()
-    };
-    let at_least_zero = |count: &Index| {
-        if facts.proves(count) { count.clone() } else { count.maximum(&Index::ZERO) }
-    };
-    let chunks = at_least_zero(&each.count).ceil_div(&size.into());
-    let points = outer.iter().fold(Index::ONE, |points, each| points * at_least_zero(&each.count));
-    let point =
-        outer.iter().fold(Index::ZERO, |point, each| point * &each.count + Index::from(each.var));
-    let cutter = Cutter { outer: &outer, before, each, part: &part, size, chunks: chunks.clone() };
-
+    let cutter = Cutter::new(stmt, depth, size, program, facts)?;
+    let Cutter { each, after, part, first_pass, chunks, points, point, .. } = &cutter;
     let mut nests = Block::new();
     let mut out = Writer::new(program, &mut nests, stmt.at);
-    let partials = part.arrays(&(&chunks * &points), &mut out);
-    let slot = |chunk: &Index| at(&partials, &(chunk * &points + &point));
+    let partials = part.arrays(&(chunks * points), &mut out);
+    let slot = |chunk: &Index| at(&partials, &(chunk * points + point));
     cutter.for_each_chunk(&mut out, |out, chunk| {
         let starts = part.starts(out);
-        let results = cutter.run(&first_pass, &starts, &chunk, out);
+        let results = cutter.run(first_pass, &starts, &chunk, out);
         store(&slot(&chunk), &results, out);
     });
-    let after = &body[before.len() + 1..];
     let gather = |out: &mut Writer<'_>, keep_starts: bool| {
         out.repeat(&each.name, chunks.clone(), Mapping::Folding, |out, chunk| {
             let results = load(&slot(&chunk), out);
             if keep_starts {
-                let so_far = load(&part.map(|_, _, scalar| Access::scalar(scalar)), out);
+                let so_far = load(&part.own(), out);
                 store(&slot(&chunk), &so_far, out);
             }
             part.append(&results, out);
@@ -103,18 +82,63 @@ pub fn split(
     Some(nests)
 }
 
-struct Cutter<'a> {
-    outer: &'a [&'a Loop],
-    before: &'a [Stmt],
-    each: &'a Loop,
-    part: &'a Part,
-    size: i128,
-    chunks: Index,
+/// A nest that is taken apart around its accumulating loop.
+pub(super) struct Cutter<'a> {
+    pub outer: Vec<&'a Loop>,
+    pub before: &'a [Stmt],
+    pub each: &'a Loop,
+    pub after: &'a [Stmt],
+    pub part: Part,
+    /// What of the body is needed for a chunk's totals.
+    pub first_pass: Block,
+    pub size: i128,
+    pub chunks: Index,
+    /// How many points the band has, and the number of the present one.
+    pub points: Index,
+    pub point: Index,
 }
 
-impl Cutter<'_> {
+impl<'a> Cutter<'a> {
+    pub fn new(
+        stmt: &'a Stmt,
+        depth: usize,
+        size: i128,
+        program: &mut Program,
+        facts: &Facts,
+    ) -> Option<Self> {
+        let outer = band(stmt, |_, outer| outer.len() < depth);
+        let body = outer.last().map_or(std::slice::from_ref(stmt), |each| &each.body);
+        let (before, each) = candidate(body, program)?;
+        let mut counts = outer.iter().map(|each| &each.count).chain([&each.count]);
+        if counts.any(|count| outer.iter().any(|each| count.mentions(each.var))) {
+            return None;
+        }
+        let part = Part::of(each, !facts.range(&each.count).fits(Type::I32), program)?;
+        let first_pass = if part.found.observed {
+            totals_only(&part.body, &part.found, program)?
+        } else {
+            part.body.clone()
+        };
+        let at_least_zero = |count: &Index| {
+            if facts.proves(count) { count.clone() } else { count.maximum(&Index::ZERO) }
+        };
+        let digit = |point, each: &&Loop| point * &each.count + Index::from(each.var);
+        Some(Self {
+            chunks: at_least_zero(&each.count).ceil_div(&size.into()),
+            points: outer.iter().fold(Index::ONE, |all, each| all * at_least_zero(&each.count)),
+            point: outer.iter().fold(Index::ZERO, digit),
+            after: &body[before.len() + 1..],
+            outer,
+            before,
+            each,
+            part,
+            first_pass,
+            size,
+        })
+    }
+
     /// Appends a fresh copy of the band, in which `fill` follows what stood before the loop.
-    fn for_each_point(&self, out: &mut Writer<'_>, fill: impl FnOnce(&mut Writer<'_>)) {
+    pub fn for_each_point(&self, out: &mut Writer<'_>, fill: impl FnOnce(&mut Writer<'_>)) {
         let body = out.nested(|out| {
             out.block.extend_from_slice(self.before);
             fill(out);
@@ -169,15 +193,26 @@ pub fn over_chunk(
     fill: &dyn Fn(&mut Writer<'_>, Index),
 ) {
     let start = chunk * size;
-    let over = |out: &mut Writer<'_>, count: Index| match count.as_constant() {
+    whole_or_part(each, &start, size, out, &mut |out, count| match count.as_constant() {
         Some(1) => fill(out, start.clone()),
         _ => out.repeat(&each.name, count, mapping, |out, step| fill(out, &start + step)),
-    };
+    });
+}
+
+/// Has `fill` write the code for the iterations from `start` on, given their number: once for a
+/// whole chunk, and once for the last one if that can be shorter.
+pub(super) fn whole_or_part(
+    each: &Loop,
+    start: &Index,
+    size: i128,
+    out: &mut Writer<'_>,
+    fill: &mut dyn FnMut(&mut Writer<'_>, Index),
+) {
     if each.count.exact_div(&size.into()).is_some() {
-        return over(out, size.into());
+        return fill(out, size.into());
     }
-    let condition = out.non_negative(&each.count - &start - size);
-    let then = out.nested(|out| over(out, size.into()));
-    let otherwise = out.nested(|out| over(out, (&each.count - &start).minimum(&size.into())));
+    let condition = out.non_negative(&each.count - start - size);
+    let then = out.nested(|out| fill(out, size.into()));
+    let otherwise = out.nested(|out| fill(out, (&each.count - start).minimum(&size.into())));
     out.push(StmtKind::If { condition, then, otherwise });
 }

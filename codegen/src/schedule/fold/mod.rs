@@ -1,8 +1,11 @@
-//! Runs a loop that only accumulates in parts: as chunks in two or three kernels ([`chunks`]), or
-//! shared among the threads of one block ([`team`]).
+//! Runs a loop that only accumulates in parts: as chunks in two or three kernels ([`chunks`]), as
+//! chunks of a scan in one ([`chain`]), or shared among the threads of one block ([`team`]).
 
 pub mod bins;
+pub mod chain;
 pub mod chunks;
+mod compaction;
+mod links;
 mod rows;
 pub mod team;
 
@@ -130,6 +133,11 @@ impl Part {
             scalars.iter().enumerate().map(|(at, &scalar)| make(fold, at, scalar)).collect()
         };
         self.found.folds.iter().zip(&self.state).map(of_fold).collect()
+    }
+
+    /// The loop's own scalars.
+    fn own(&self) -> State<Access> {
+        self.map(|_, _, scalar| Access::scalar(scalar))
     }
 
     /// What each part starts from.

@@ -161,7 +161,7 @@ impl Team {
         let partials = self.partials(each, part, &starts, out, |renaming, thread, out| {
             self.group(each, totals, renaming, first(thread), whole, out)
         });
-        let own = part.map(|_, _, scalar| Access::scalar(scalar));
+        let own = part.own();
         let (so_far, before) = (load(&own, out), part.arrays(&self.threads.into(), out));
         let (running, _) = part.registers(&so_far, out);
         self.each_thread(&each.name, Mapping::Scanned, out, |out, thread| {
@@ -263,7 +263,7 @@ fn iteration(
 }
 
 /// How many iterations of a loop one aligned access can serve, and the bytes of its elements.
-fn vector_of(each: &Loop, program: &Program) -> (i128, i128) {
+pub(super) fn vector_of(each: &Loop, program: &Program) -> (i128, i128) {
     let mut best = None;
     walk(&each.body, &mut |stmt| {
         let Some((access, _)) = access_of(stmt) else { return };

@@ -13,7 +13,9 @@ mod block;
 mod loops;
 mod placement;
 mod resident;
+mod short_rows;
 mod steps;
+mod transpose;
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -22,6 +24,7 @@ use nestrel_dsl::{Error, ErrorKind, Result};
 
 use self::placement::{Place, outermost};
 use super::WARP;
+use super::fold::chain::{self, Chain};
 use super::fold::team::Team;
 use super::fold::{bins, chunks};
 use super::product;
@@ -169,6 +172,14 @@ impl Mapper<'_> {
             return Ok(nest);
         }
         let (place, chunk) = self.choose(&stmt, depth);
+        if place == Place::Chain
+            && let Some(chain) = chain::of(&stmt, depth, self.context, self.program, self.facts)
+        {
+            let Chain { mut set_up, kernel, finish } = chain;
+            self.host(&mut set_up)?;
+            out.extend(set_up.into_iter().chain([kernel]));
+            return Ok(finish);
+        }
         if let Some(nests) =
             chunk.and_then(|size| chunks::split(&stmt, depth, size, self.program, self.facts))
         {
@@ -197,14 +208,16 @@ impl Mapper<'_> {
                 serialise(std::slice::from_mut(&mut stmt));
                 out.push(stmt);
             }
+            Place::Threads if on_gpu && self.transposes(&stmt, depth, out) => {}
+            Place::Threads if on_gpu && self.collects_rows(&stmt, depth, out).is_some() => {}
             Place::Threads => {
                 self.spread(&stmt, depth, if on_gpu { Worker::Grid } else { Worker::Core }, out)
             }
-            Place::Blocks if depth == 0 => {
+            Place::Blocks | Place::Chain if depth == 0 => {
                 let body = self.with_resident_arrays(stmt);
                 self.one_block(body, at, out)?
             }
-            Place::Blocks => {
+            Place::Blocks | Place::Chain => {
                 let band = Band::take(&stmt, depth, self.program, self.facts);
                 self.context.notes.mapped(
                     &band.names(),

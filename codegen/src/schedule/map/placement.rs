@@ -29,8 +29,8 @@ const BLOCK_GRAIN: f64 = 16_384.0;
 /// The most chunks that one block then combines, and the least iterations in a thread's chunk.
 const MAX_CHUNKS: f64 = 8192.0;
 const THREAD_CHUNK: f64 = 64.0;
-/// The iterations in a chunk of a scan, which its block keeps in registers.
-const SCAN_CHUNK: i128 = 4096;
+/// The shortest scan that several blocks share.
+const MIN_CHAIN: f64 = 16_384.0;
 
 /// Where a statement can run.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,6 +41,8 @@ pub enum Place {
     Threads,
     /// One block for each point of its band.
     Blocks,
+    /// One block for each chunk of its scan.
+    Chain,
 }
 
 /// A parallel band, which may have no loops, and what is in it.
@@ -198,8 +200,10 @@ impl Mapper<'_> {
             let chunks = (cores * 64.0 / points).min(length / THREAD_CHUNK);
             (chunks >= 4.0).then(|| power_of_two(length / chunks))
         } else if scans && inner == 0.0 {
-            (points < 2.0 * multiprocessors && length >= 4.0 * SCAN_CHUNK as f64)
-                .then_some(SCAN_CHUNK)
+            if points < 2.0 * multiprocessors && length >= MIN_CHAIN {
+                place = Place::Chain;
+            }
+            None
         } else {
             // Where iterations are ample and their own loops short, each thread gets a whole one.
             let whole = length / f64::from(MAX_THREADS);

@@ -23,8 +23,7 @@ impl Kernel<'_> {
         let writes = Effects::of(code, out.program).writes;
         let narrowest =
             writes.iter().map(|&array| out.program[array].ty.bytes()).min().unwrap_or(4);
-        let wanted =
-            std::env::var("NESTREL_STORE").map_or(STORE_BYTES, |v| v.parse().unwrap()) / narrowest;
+        let wanted = STORE_BYTES / narrowest;
         while let run @ ..8 = sums.patterns[1].digits[1].0
             && self.plan.unit != Unit::Thread
             && run < wanted as i128
