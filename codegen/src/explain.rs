@@ -1,5 +1,6 @@
 //! What the compiler decided, in the user's terms.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 
@@ -251,10 +252,9 @@ pub fn transfers_and_checks(program: &mut Program, context: &mut Context) -> Res
                     names.insert(*var, if text.contains(' ') { format!("({text})") } else { text });
                 }
                 StmtKind::Launch(launch) => {
-                    let shared = launch
-                        .shared
-                        .iter()
-                        .map(|(array, _)| format!(", `{}` in shared memory", program[*array].name));
+                    let shared: BTreeSet<_> =
+                        launch.shared.iter().map(|(array, _)| &program[*array].name).collect();
+                    let shared = shared.iter().map(|name| format!(", `{name}` in shared memory"));
                     let shape = format!(
                         "{} blocks of {} threads{}",
                         show(&launch.blocks),

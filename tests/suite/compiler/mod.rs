@@ -15,6 +15,7 @@ pub mod products;
 mod restructuring;
 mod serial_loops;
 mod shared_memory;
+mod staged;
 mod stages;
 mod sums_of_products;
 mod toolkit;

@@ -42,7 +42,7 @@ pub struct Generator<'a> {
 /// What the kernel is told on top of each size. The compiler keeps large sizes symbolic and picks
 /// large tiles for them, so this brings those paths within reach of small arrays.
 pub fn padding(seed: u64) -> usize {
-    [0, 600, 4096][seed as usize % 3]
+    [0, 600, 4096, 300_000][seed as usize % 4]
 }
 
 /// A kernel that takes an empty array of the padded sizes, the matrices and then the vectors, and
@@ -85,7 +85,9 @@ pub fn generate(seed: u64) -> nestrel::Result<(Kernel, [usize; 3])> {
         }
         (scope.variables[0].get([]), scope.variables[1].get([]))
     })?;
-    Ok((kernel, values))
+    // Some take choices that only tuning would.
+    let picks = [(); 6].map(|()| seed as usize / 7 % 5);
+    Ok((if seed % 7 == 0 { kernel.with_picks(&picks) } else { kernel }, values))
 }
 
 impl Generator<'_> {
@@ -339,6 +341,57 @@ impl Generator<'_> {
         });
     }
 
+    fn transposition(&self, scope: &Scope) {
+        let (x, y) =
+            (scope.matrices[0].0, scope.matrices[3].0.reshape([self.sizes[1], self.sizes[0]]));
+        self.over(scope, 0, false, &|scope| {
+            self.over(scope, 1, false, &|scope| {
+                let [.., (i, _), (j, _)] = scope.counters[..] else { return };
+                y.set([j, i], x.get([i, j]) + self.value(scope, 0));
+            });
+        });
+    }
+
+    /// Fills a table of short rows, each with a recurrence, and looks up some of its elements.
+    fn short_rows(&self, scope: &Scope, (vector, size): Vector) {
+        let (b, width) = (self.b, 5 + self.below(8));
+        let table = b.temporary("table", self.small(), [self.sizes[size], b.constant(width)]);
+        self.over(scope, size, false, &|scope| {
+            let (i, last) = (
+                scope.counters[scope.counters.len() - 1].0,
+                b.variable("last", self.value(scope, 0)),
+            );
+            b.range(0, b.constant(width)).for_each("j", |j| {
+                last.set([], last.get([]) * 3 + j.cast::<i32>());
+                table.set([i, j], last.get([]));
+            });
+        });
+        self.sweep_vector(scope, (vector, size), &|scope| {
+            let column = self.value(scope, 0).cast::<u8>().cast::<usize>() % width;
+            table.get([self.subscript(scope, size), column])
+        });
+    }
+
+    /// One nest that accumulates along each row, and another that uses the row and its total.
+    fn scaled_rows(&self, scope: &Scope) {
+        let (x, y) = (scope.matrices[0].0, self.pick(&[0, 3].map(|at| scope.matrices[at].0)));
+        let totals = self.b.temporary("totals", self.small(), [self.sizes[0]]);
+        for scales in [false, true] {
+            let swapped = self.below(2);
+            self.over(scope, swapped, false, &|scope| {
+                self.over(scope, 1 - swapped, false, &|scope| {
+                    let [.., (outer, _), (inner, _)] = scope.counters[..] else { return };
+                    let [i, j] = if swapped == 1 { [inner, outer] } else { [outer, inner] };
+                    if scales {
+                        y.set([i, j], x.get([i, j]) * totals.get([self.subscript(scope, 0)]));
+                    } else {
+                        self.accumulate(totals.slice(&[i.into()]), x.get([i, j]));
+                    }
+                });
+            });
+        }
+    }
+
     /// The loops that carry something from one iteration to the next, and can be parallel even so.
     fn pattern(&self, scope: &Scope) {
         let (b, (vector, size)) = (self.b, self.pick(&scope.vectors));
@@ -346,8 +399,11 @@ impl Generator<'_> {
         let counter = |scope: &Scope| scope.counters[scope.counters.len() - 1].0;
         let key =
             |scope: &Scope| self.value(scope, 0).cast::<u8>().cast::<usize>() % self.sizes[size];
-        match self.below(9) {
+        match self.below(12) {
             7 | 8 => self.time_steps(scope),
+            9 => self.transposition(scope),
+            10 => self.short_rows(scope, (vector, size)),
+            11 => self.scaled_rows(scope),
             0 => self.any_loop(scope, &|scope| {
                 let (value, or_equal) = (self.value(scope, 1), self.below(2) == 0);
                 b.when(
