@@ -272,7 +272,7 @@ impl Facts {
 
     fn likely(&self, var: Var) -> i128 {
         let Interval { min, max } = self.range_of(var);
-        let vague = max > (min.max(0) + 1).saturating_mul(1 << 24);
+        let vague = max > (min.max(0) + 1).saturating_mul(1 << 12);
         match self.middles.get(&var) {
             Some(&middle) => middle.min(max).max(min),
             None if vague => min.max(UNKNOWN_SIZE as i128),

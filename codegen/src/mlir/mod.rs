@@ -2,6 +2,7 @@
 
 pub mod cpu;
 pub mod emit;
+mod mend;
 pub mod nvptx;
 pub mod session;
 pub mod toolkit;

@@ -7,6 +7,7 @@ use melior::ir::{BlockLike, Module, RegionLike};
 use nestrel_dsl::{Error, ErrorKind, Gpu, Image, Result};
 
 use super::emit::MAP_ALIGNMENT;
+use super::mend::mend;
 use super::session::Session;
 use super::toolkit::Toolkit;
 
@@ -48,22 +49,6 @@ fn pass_maps_by_value<'a>(session: &'a Session, module: &Module<'a>) {
     }
 }
 
-/// `ptxas` computes `neg.s16` and `abs.s16` in 32 bits, and does not wrap the result for -32768.
-fn wrap_short_negations(ptx: &str) -> String {
-    let mend = |line: &str| {
-        let (name, operands) = line.trim().strip_suffix(';')?.split_once(char::is_whitespace)?;
-        let (to, from) = operands.split_once(',')?;
-        match name {
-            "neg.s16" => Some(format!("\tmul.lo.s16 {to},{from}, -1;\n")),
-            "abs.s16" => Some(format!(
-                "\t{{ .reg .b16 minus; mul.lo.s16 minus,{from}, -1; max.s16 {to},{from}, minus; }}\n"
-            )),
-            _ => None,
-        }
-    };
-    ptx.split_inclusive('\n').map(|line| mend(line).unwrap_or_else(|| line.into())).collect()
-}
-
 pub fn nvvm(device_module: &str, gpu: &Gpu) -> Result<String> {
     let session = Session::new();
     session.print(&to_nvvm(&session, device_module, gpu)?)
@@ -84,7 +69,7 @@ pub fn ptx(device_module: &str, gpu: &Gpu) -> Result<String> {
         .filter(|line| line.starts_with(".extern .func"))
         .find_map(|line| line.split_once("__nv_"));
     match missing {
-        None => Ok(wrap_short_negations(&ptx)),
+        None => Ok(mend(&ptx)),
         Some((_, function)) => {
             let message = format!(
                 "the kernel uses `{}`, which needs NVIDIA's libdevice; {}",

@@ -25,6 +25,14 @@ gpu_kernel! {
         } }
     }
 
+    fn flat<A, B, C>(m: usize, n: usize, k: usize, stride: usize, a: &[f32; A], b: &[f32; B], c: &mut [f32; C]) {
+        for i in 0..m { for j in 0..n {
+            let mut sum = 0.0;
+            for p in 0..k { sum += a[i * stride + p] * b[p * n + j]; }
+            c[i * n + j] = sum;
+        } }
+    }
+
     #[tf32]
     fn in_tf32<M, K, N>(a: &[f32; [M, K]], b: &[f32; [K, N]], c: &mut [f32; [M, N]]) {
         for i in 0..M { for j in 0..N {
@@ -302,6 +310,18 @@ device_tests! {
         gives::<bf16>(device, &plan, [&a, &b], &product(&a, &b))?;
     }
 
+    fn a_tile_is_finished_during_the_next(device) {
+        let [m, k, n] = if device.cudarc_stream().is_some() { [20_003, 328, 392] } else { [128 * 134, 200, 8] };
+        let (a, b, sizes) = (random(&[m, k], 1), random(&[k, n], 2), [("M", m), ("K", k), ("N", n)]);
+        let mut plans = plans(&plain::kernel::<bf16>(), &sizes)?;
+        plans.retain(|plan| on_gpu(plan, &sizes).is_ok_and(|text| text.to_string().contains("during the next")));
+        assert_eq!(plans.len(), 3);
+        let expected = product(&a, &b);
+        for plan in plans.iter().take(if n > 8 { 3 } else { 1 }) {
+            gives::<bf16>(device, plan, [&a, &b], &expected)?;
+        }
+    }
+
     fn a_scaled_sum_in_the_output(device) {
         scales::<bf16>(device)?;
         scales::<f64>(device)?;
@@ -390,6 +410,9 @@ host_tests! {
             let explanation = on_gpu(&kernel, &large)?;
             assert!(explanation.launches().len() == 1 && explanation.to_string().contains(words), "{explanation}");
         }
+        let sizes = [("m", 4096), ("n", 4096), ("k", 4096), ("stride", 4096), ("A", 1 << 24), ("B", 1 << 24), ("C", 1 << 24)];
+        let from_slices = on_gpu(&flat::kernel(), &sizes)?;
+        assert!(from_slices.launches().len() == 1 && from_slices.to_string().contains("a matrix product"), "{from_slices}");
         let small = on_gpu(&plain::kernel::<f32>(), &[("M", 8), ("K", 8), ("N", 8)])?.to_string();
         assert!(!small.contains("a matrix product"), "{small}");
     }

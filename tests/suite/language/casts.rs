@@ -39,6 +39,20 @@ macro_rules! casts {
 
 casts!(i8 i16 i32 i64 isize u8 u16 u32 u64 usize);
 
+gpu_kernel! {
+    fn low_bits<N>(x: &[u32; N], all: &mut [u64; N], words: &mut [u32; N], shorts: &mut [u16; N], bytes: &mut [u8; [3, N]]) {
+        for i in 0..N {
+            let (double, single) = ((x[i] as f64 / 7.0).to_bits(), (x[i] as f32).to_bits());
+            all[i] = (x[i] as f64).to_bits();
+            words[i] = double as u32;
+            shorts[i] = single as u16;
+            bytes[[0, i]] = double as u8;
+            bytes[[1, i]] = single as u8;
+            bytes[[2, i]] = ((x[i] % 2000) as f16).to_bits() as u8;
+        }
+    }
+}
+
 /// Floats at and around the ends of each integer type.
 fn reals() -> impl Iterator<Item = f64> {
     let ends = integers::edges().flat_map(|end| [end as f64, -end as f64 - 0.5, end as f64 * 2.0]);
@@ -52,6 +66,18 @@ macro_rules! from_integers {
 }
 
 device_tests! {
+    fn the_low_bits_of_a_float_are_stored_as_bits(device) {
+        let x = [3, 1001, 524_301, 16_777_215, u32::MAX];
+        let (mut all, mut words, mut shorts, mut bytes) = ([0; 5], [0; 5], [0; 5], Array2::zeros([3, 5]));
+        low_bits(device, &x, &mut all, &mut words, &mut shorts, &mut bytes)?;
+        for (i, x) in x.into_iter().enumerate() {
+            let (double, single) = ((f64::from(x) / 7.0).to_bits(), (x as f32).to_bits());
+            let half = f16::from_f32((x % 2000) as f32).to_bits();
+            assert_eq!((all[i], words[i], shorts[i]), (f64::from(x).to_bits(), double as u32, single as u16));
+            assert_eq!(bytes.column(i).to_vec(), [double as u8, single as u8, half as u8]);
+        }
+    }
+
     #[allow(clippy::all)]
     fn from_signed(device) {
         from_integers!(device, i8 i16 i32 i64 isize);

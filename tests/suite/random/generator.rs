@@ -401,9 +401,9 @@ impl Generator<'_> {
             |scope: &Scope| self.value(scope, 0).cast::<u8>().cast::<usize>() % self.sizes[size];
         match self.below(12) {
             7 | 8 => self.time_steps(scope),
-            9 => self.transposition(scope),
-            10 => self.short_rows(scope, (vector, size)),
-            11 => self.scaled_rows(scope),
+            9 if scope.trips < 8 => self.transposition(scope),
+            10 if scope.trips < 8 => self.short_rows(scope, (vector, size)),
+            11 if scope.trips < 8 => self.scaled_rows(scope),
             0 => self.any_loop(scope, &|scope| {
                 let (value, or_equal) = (self.value(scope, 1), self.below(2) == 0);
                 b.when(

@@ -127,10 +127,22 @@ impl Emitter<'_> {
         }
     }
 
+    /// MLIR would take a 64-bit integer to be aligned to 4 bytes, and have the card move it in two.
+    fn alignment(&self, dialect: &str, array: ArrayId) -> &'static str {
+        let array = &self.program[array];
+        let is_wide = array.ty.bytes() == 8 && array.space != Space::Private;
+        if is_wide && self.side == Side::Gpu && dialect == "memref" {
+            " {alignment = 8}"
+        } else {
+            ""
+        }
+    }
+
     pub(super) fn element(&mut self, access: &Access) -> Ssa {
         self.registers.get(&access.array).copied().unwrap_or_else(|| {
             let (dialect, place, ty) = self.place(access);
-            op!(self, "{dialect}.load {place} : {ty}")
+            let alignment = self.alignment(dialect, access.array);
+            op!(self, "{dialect}.load {place}{alignment} : {ty}")
         })
     }
 
@@ -143,7 +155,8 @@ impl Emitter<'_> {
         let read = |this: &mut Self| match &place {
             None => this.element(from),
             Some((dialect, place, memref)) if lanes == 1 => {
-                op!(this, "{dialect}.load {place} : {memref}")
+                let alignment = this.alignment(dialect, from.array);
+                op!(this, "{dialect}.load {place}{alignment} : {memref}")
             }
             Some((_, place, memref)) => op!(
                 this,
@@ -191,7 +204,8 @@ impl Emitter<'_> {
         }
         let (dialect, place, memref) = self.place(to);
         if lanes == 1 {
-            return emit!(self, "{dialect}.store {}, {place} : {memref}", values[0]);
+            let alignment = self.alignment(dialect, to.array);
+            return emit!(self, "{dialect}.store {}, {place}{alignment} : {memref}", values[0]);
         }
         let ty = format!("vector<{lanes}x{}>", self.type_name(element));
         let vector = op!(self, "vector.from_elements {} : {ty}", list(values));

@@ -72,11 +72,12 @@ impl Emitter<'_> {
             TileOp::CommitMultiplies => emit!(self, "nvvm.wgmma.commit.group.sync.aligned"),
             TileOp::AwaitMultiplies { pending } => {
                 emit!(self, "nvvm.wgmma.wait.group.sync.aligned {pending}");
-                // No instruction, but LLVM cannot move a use of the sum to before the wait.
+                // LLVM can neither move a use of the sum to before the wait, nor join its two
+                // registers, which would put copies among the multiplies. `ptxas` drops the move.
                 for (&result, value) in tile.results.iter().zip(values) {
                     let held = op!(
                         self,
-                        "llvm.inline_asm has_side_effects \"\", \"=f,0\" {value} : (f32) -> f32"
+                        "llvm.inline_asm has_side_effects \"mov.b32 $0, $1;\", \"=f,f\" {value} : (f32) -> f32"
                     );
                     self.vars.insert(result, Held::Machine(held));
                 }

@@ -21,9 +21,9 @@ use crate::pipeline::Context;
 use crate::rewrite::{Renaming, Writer};
 
 /// The threads of a block and the iterations of each, the usual choice first.
-const SHAPES: [(i128, i128); 5] = [(256, 16), (256, 32), (512, 16), (128, 32), (128, 16)];
+const SHAPES: [(i128, i128); 5] = [(256, 32), (512, 32), (256, 16), (128, 32), (128, 16)];
 /// The most shared memory in which a block collects what it keeps.
-const STAGE_BYTES: i128 = 32 * 1024;
+const STAGE_BYTES: i128 = 64 * 1024;
 
 /// A kernel that is mapped already, between statements that are not.
 pub struct Chain {

@@ -1,5 +1,5 @@
 //! Turns square tiles in shared memory, for a band that reads along one axis and writes along
-//! another. Where rows are aligned, a thread's own tile with 16-byte accesses does as well.
+//! another.
 //!
 //! ```text
 //! for i in 0..M { for j in 0..N {          for each tile {                           block
@@ -15,9 +15,9 @@ use crate::analysis::band::band;
 use crate::analysis::effects::{Effects, contains, is_loop};
 use crate::analysis::work::size;
 use crate::rewrite::{Renaming, Writer, for_loop};
+use crate::schedule::MAX_THREADS;
 use crate::schedule::flatten::offset;
 use crate::schedule::tile::lockstep;
-use crate::schedule::{MAX_THREADS, VECTOR_BYTES};
 
 const SIDE: i128 = 64;
 const THREADS: i128 = MAX_THREADS as i128;
@@ -34,7 +34,6 @@ struct Turn<'a> {
     written: &'a Loop,
     /// The positions in the body of the loads that are turned.
     loads: Vec<usize>,
-    aligned: bool,
 }
 
 impl<'a> Turn<'a> {
@@ -63,22 +62,14 @@ impl<'a> Turn<'a> {
         };
         let mut crossing =
             body.iter().enumerate().filter_map(|(position, stmt)| match &stmt.kind {
-                StmtKind::Load { from, mask: Value::TRUE, .. } => {
-                    Some((position, from, crosses(from)?))
-                }
+                StmtKind::Load { from, mask: Value::TRUE, .. } => Some((position, crosses(from)?)),
                 _ => None,
             });
-        let (first, from, read) = crossing.next()?;
+        let (first, read) = crossing.next()?;
         let others =
-            crossing.filter(|(.., each)| each.var == read.var).map(|(position, ..)| position);
+            crossing.filter(|(_, each)| each.var == read.var).map(|(position, _)| position);
         let loads = [first].into_iter().chain(others).collect();
-        let aligned = [(from, read), (to, written)].iter().all(|&(access, each)| {
-            let (array, rest) =
-                (&program[access.array], offset(access, program).with(each.var, &Index::ZERO));
-            let multiple = gcd(rest.content(), rest.constant_part()) * array.ty.bytes() as i128;
-            array.aligned && array.ty.bytes() >= 4 && multiple % VECTOR_BYTES as i128 == 0
-        });
-        Some(Self { loops, read, written, loads, aligned })
+        Some(Self { loops, read, written, loads })
     }
 
     fn body(&self) -> &'a Block {
@@ -181,7 +172,7 @@ impl Mapper<'_> {
         let fits = turn.loaded().map(|var| var.ty.bytes()).sum::<usize>() <= MAX_BYTES
             && [turn.read, turn.written].into_iter().all(|each| length(each) >= SIDE as f64)
             && turn.loops.iter().map(|each| length(each)).product::<f64>() >= MIN_POINTS;
-        if !fits || self.context.choices.pick(2, turn.aligned.into()) == 1 {
+        if !fits || self.context.choices.pick(2, 0) == 1 {
             return false;
         }
         turn.write(&mut Writer::new(self.program, out, stmt.at));

@@ -1,5 +1,7 @@
 //! Runs the rest of the nest for each of a thread's sums.
 
+use std::collections::BTreeMap;
+
 use nestrel_dsl::ir::*;
 
 use super::kernel::{Corner, Kernel};
@@ -15,8 +17,23 @@ const BATCH: usize = 32;
 /// The bytes of one row that a thread should store together, which fill a sector with three others.
 const STORE_BYTES: usize = 8;
 
+/// Other work that takes turns with the parts of an epilogue.
+pub struct Interleaved<'a> {
+    /// Whether there is a tile to finish.
+    pub wanted: Value,
+    /// Writes what comes before the part with this number, of `Plan::overlap`.
+    pub before: &'a dyn Fn(i128, &mut Writer<'_>),
+}
+
 impl Kernel<'_> {
-    pub fn epilogue(&self, mut sums: Sums<Value>, corner: &Corner, out: &mut Writer<'_>) {
+    pub fn epilogue(
+        &self,
+        mut sums: Sums<Value>,
+        corner: &Corner,
+        other: Option<Interleaved<'_>>,
+        out: &mut Writer<'_>,
+    ) {
+        other.iter().for_each(|other| (other.before)(0, out));
         let Piece { axes, code } = &self.product.epilogue;
         let divides =
             |run: i128| self.product.epilogue.last_axis(1).1.exact_div(&run.into()).is_some();
@@ -41,21 +58,38 @@ impl Kernel<'_> {
         let (head, inside) = masked(head, out.program);
 
         let usual = out.nested(|out| {
-            let [rows, columns] = [(0, 1), (1, run)].map(|(side, run)| -> Vec<_> {
-                let positions = sums.patterns[side].all().into_iter().step_by(run as usize);
-                positions
-                    .map(|at| self.place(&axes[side], &corner.start[side] + at, run, out))
-                    .collect()
-            });
-            let mut runs = Vec::new();
-            for (number, column) in columns.iter().enumerate() {
+            let place = |side: usize, at: &Index, run, out: &mut Writer<'_>| {
+                self.place(&axes[side], &corner.start[side] + at, run, out)
+            };
+            let wanted = other.as_ref().map_or(Value::TRUE, |other| other.wanted);
+            let row = |at: &Index| {
+                let (row, exists) = place(0, at, 1, out);
+                (row, out.and(exists, wanted))
+            };
+            let rows: Vec<_> = sums.patterns[0].all().iter().map(row).collect();
+            let (positions, mut runs) = (sums.patterns[1].all(), Vec::new());
+            for first in (0..positions.len()).step_by(run as usize) {
                 for (row, values) in rows.iter().zip(&sums.cells) {
-                    runs.push((row, column, &values[number * run as usize..][..run as usize]));
+                    runs.push((row, first, &values[first..][..run as usize]));
                 }
             }
-            for batch in runs.chunks(BATCH / run as usize) {
+            let parts = match other {
+                Some(_) => self.plan.overlap as usize,
+                None => runs.len().div_ceil(BATCH / run as usize),
+            };
+            let mut columns = BTreeMap::new();
+            for part in 0..parts {
+                other
+                    .iter()
+                    .filter(|_| part > 0)
+                    .for_each(|other| (other.before)(part as i128, out));
                 let mut stores = Vec::new();
-                for &((row, in_rows), (column, in_columns), values) in batch {
+                for &((row, in_rows), first, values) in
+                    &runs[part * runs.len() / parts..(part + 1) * runs.len() / parts]
+                {
+                    let (column, in_columns) = &*columns
+                        .entry(first)
+                        .or_insert_with(|| place(1, &positions[first], run, out));
                     let exists = out.and(*in_rows, *in_columns);
                     let lane = |(step, &value): (i128, &Value)| {
                         let (mut lane, (var, at)) =
