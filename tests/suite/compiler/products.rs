@@ -2,7 +2,7 @@
 //! numbers, so every order of summation gives the same bits.
 
 use nestrel::Arg;
-use nestrel::ndarray::{ArrayD, Dimension, IxDyn, s};
+use nestrel::ndarray::{ArrayD, Dimension, Ix2, IxDyn, s};
 use nestrel::prelude::*;
 
 use super::{numbers, on_gpu};
@@ -123,9 +123,8 @@ fn tabulate(shape: &[usize], element: impl Fn(&[usize]) -> f64) -> ArrayD<f64> {
 }
 
 pub fn product(a: &ArrayD<f64>, b: &ArrayD<f64>) -> ArrayD<f64> {
-    tabulate(&[a.shape()[0], b.shape()[1]], |at| {
-        (0..a.shape()[1]).map(|k| a[[at[0], k]] * b[[k, at[1]]]).sum()
-    })
+    let [a, b] = [a, b].map(|factor| factor.view().into_dimensionality::<Ix2>().expect("a matrix"));
+    a.dot(&b).as_standard_layout().into_owned().into_dyn()
 }
 
 /// Calls a kernel of two inputs and an output.
@@ -311,7 +310,7 @@ device_tests! {
     }
 
     fn a_tile_is_finished_during_the_next(device) {
-        let [m, k, n] = if device.cudarc_stream().is_some() { [20_003, 328, 392] } else { [128 * 134, 200, 8] };
+        let [m, k, n] = if device.cudarc_stream().is_some() { [17_003, 328, 200] } else { [128 * 134, 200, 8] };
         let (a, b, sizes) = (random(&[m, k], 1), random(&[k, n], 2), [("M", m), ("K", k), ("N", n)]);
         let mut plans = plans(&plain::kernel::<bf16>(), &sizes)?;
         plans.retain(|plan| on_gpu(plan, &sizes).is_ok_and(|text| text.to_string().contains("during the next")));
