@@ -58,11 +58,6 @@ impl Variants {
 
     /// What the compiler is told to start from.
     pub fn choices(&self) -> Choices {
-        if let Ok(v) = std::env::var("NESTREL_PICKS") {
-            return Choices::starting(
-                &v.split(',').map(|p| p.parse().unwrap()).collect::<Vec<usize>>(),
-            );
-        }
         Choices::starting(self.picks.get().map_or(&[], Vec::as_slice))
     }
 

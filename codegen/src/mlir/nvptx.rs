@@ -15,19 +15,25 @@ use super::toolkit::Toolkit;
 const NEWEST_ARCH: u32 = 90;
 
 fn to_nvvm<'a>(session: &'a Session, device_module: &str, gpu: &Gpu) -> Result<Module<'a>> {
-    let mut module = session.parse(device_module)?;
     let hopper_only = device_module.contains("= nvvm.wgmma.");
     let (chip, version) = match hopper_only {
         true => (Image::HOPPER_ONLY.into(), 86),
         false => (format!("sm_{}", gpu.arch.min(NEWEST_ARCH)), 80),
     };
-    let passes = format!(
-        "nvvm-attach-target{{chip={chip} features=+ptx{version} O=3}},
-         gpu.module(convert-scf-to-cf, convert-gpu-to-nvvm{{use-bare-ptr-memref-call-conv=1}},
-                    convert-vector-to-llvm, convert-nvvm-to-llvm, reconcile-unrealized-casts),
-         ensure-debug-info-scope-on-llvm-func{{emission-kind=DebugDirectivesOnly}}"
-    );
-    session.run(&mut module, &passes)?;
+    let lower = |merging: &str| {
+        let mut module = session.parse(device_module)?;
+        let passes = format!(
+            "nvvm-attach-target{{chip={chip} features=+ptx{version} O=3}},
+             gpu.module(convert-scf-to-cf, {merging}
+                        convert-gpu-to-nvvm{{use-bare-ptr-memref-call-conv=1}},
+                        convert-vector-to-llvm, convert-nvvm-to-llvm, reconcile-unrealized-casts),
+             ensure-debug-info-scope-on-llvm-func{{emission-kind=DebugDirectivesOnly}}"
+        );
+        session.run(&mut module, &passes).map(|()| module)
+    };
+    // `convert-gpu-to-nvvm` merges equal blocks, and fails without a word after ten rounds of that.
+    let module = lower("")
+        .or_else(|_| lower("canonicalize{region-simplify=aggressive max-iterations=10000},"))?;
     if hopper_only {
         pass_maps_by_value(session, &module);
     }

@@ -309,18 +309,6 @@ device_tests! {
         gives::<bf16>(device, &plan, [&a, &b], &product(&a, &b))?;
     }
 
-    fn a_tile_is_finished_during_the_next(device) {
-        let [m, k, n] = if device.cudarc_stream().is_some() { [17_003, 328, 200] } else { [128 * 134, 200, 8] };
-        let (a, b, sizes) = (random(&[m, k], 1), random(&[k, n], 2), [("M", m), ("K", k), ("N", n)]);
-        let mut plans = plans(&plain::kernel::<bf16>(), &sizes)?;
-        plans.retain(|plan| on_gpu(plan, &sizes).is_ok_and(|text| text.to_string().contains("during the next")));
-        assert_eq!(plans.len(), 3);
-        let expected = product(&a, &b);
-        for plan in plans.iter().take(if n > 8 { 3 } else { 1 }) {
-            gives::<bf16>(device, plan, [&a, &b], &expected)?;
-        }
-    }
-
     fn a_scaled_sum_in_the_output(device) {
         scales::<bf16>(device)?;
         scales::<f64>(device)?;

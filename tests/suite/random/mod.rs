@@ -113,6 +113,18 @@ device_tests! {
     }
 }
 
+host_tests! {
+    /// Seed 333 has long chains of equal blocks, which MLIR merges slowly.
+    fn programs_lower_to_ptx() {
+        for seed in 328..340 {
+            let (kernel, [a, b, c]) = generate(seed)?;
+            let sizes = [("A", a), ("B", b), ("C", c)].map(|(name, size)| (name, size + padding(seed)));
+            let ptx = kernel.emit(&Target::sm_90(), &sizes, nestrel::Stage::Ptx)?;
+            assert!(String::from_utf8(ptx)?.contains(".target sm_90"), "seed {seed}");
+        }
+    }
+}
+
 device_tests! {
     ["cpu", "cuda"]
     fn compiled_programs_agree(device) {

@@ -1,23 +1,19 @@
 //! The loop over the depth on Hopper. One warp keeps the copy engine filling the stages, the others
 //! multiply, and each stage has two signals by which they hand it to and fro. A block stays for
-//! many tiles, so the next one's copies overlap this one's epilogue. Where the registers have room
-//! for two tiles of sums, its multiplies do too.
+//! many tiles, so the next one's copies overlap this one's epilogue.
 
 use nestrel_dsl::ir::*;
 
-use super::epilogue::Interleaved;
 use super::factor::{DEPTH, tensor_map};
 use super::kernel::{Corner, Kernel, tile_op};
-use super::multiply::Sums;
 use super::piece::divide;
 use crate::rewrite::Writer;
 
 /// The two signals of a stage.
 const FULL: i128 = 0;
 const EMPTY: i128 = 1;
-/// The most registers of a thread that holds sums, and the fewest of one that only copies.
+/// The registers of a thread that holds 128 sums.
 const SUMMING: i128 = 232;
-const COPYING: i128 = 24;
 
 /// A warp's way round the stages. It counts over two rounds, which gives the signals' parity.
 struct Cursor {
@@ -106,33 +102,51 @@ impl Kernel<'_> {
             let lines = if self.buffers[side].along == DEPTH { self.plan.tile[side] } else { LINE };
             (TensorMap { lines: lines as u32, ..map }, batch)
         });
-        let turns = (self.tiles() - block).ceil_div(blocks);
-        let corner = |turn: Index, out: &mut Writer<'_>| {
-            self.corner((turn * blocks + block).minimum(&self.tiles()), out)
+        let for_each_tile = |out: &mut Writer<'_>, work: &dyn Fn(&Corner, &mut Writer<'_>)| {
+            out.nested(|out| {
+                out.repeat(
+                    "turn",
+                    (self.tiles() - block).ceil_div(blocks),
+                    Mapping::Serial,
+                    |out, turn| {
+                        let number = (turn * blocks + block).minimum(&self.tiles());
+                        work(&self.corner(number, out), out)
+                    },
+                )
+            })
         };
-        let then = out.nested(|out| {
-            out.repeat("turn", turns.clone(), Mapping::Serial, |out, turn| {
-                let corner = corner(turn, out);
-                out.repeat("step", self.steps(), Mapping::Serial, |out, step| {
-                    let stage = cursor.wait(EMPTY, out);
-                    let fetch =
-                        out.nested(|out| self.fetch(&maps, &cursor, &corner, &stage, &step, out));
-                    out.guard(leads, fetch);
-                    cursor.advance(out);
-                })
+        let then = for_each_tile(out, &|corner, out| {
+            out.repeat("step", self.steps(), Mapping::Serial, |out, step| {
+                let stage = cursor.wait(EMPTY, out);
+                let fetch =
+                    out.nested(|out| self.fetch(&maps, &cursor, corner, &stage, &step, out));
+                out.guard(leads, fetch);
+                cursor.advance(out);
             })
         });
-        let mut otherwise = out.nested(|out| self.consume(&cursor, leads, &turns, &corner, out));
+        let mut otherwise = for_each_tile(out, &|corner, out| {
+            let sums = self.zero_sums(out);
+            out.repeat("step", self.steps(), Mapping::Serial, |out, step| {
+                let stage = cursor.wait(FULL, out);
+                self.multiply(&sums, &stage, &|_| {}, out);
+                tile_op(TileOp::AwaitMultiplies { pending: 1 }, out);
+                let is_later = out.non_negative(step - 1);
+                cursor.release(out.and(leads, is_later), out);
+                cursor.advance(out);
+            });
+            let sums = self.finished(&sums, out);
+            cursor.release(leads, out);
+            self.epilogue(sums, corner, out);
+        });
         let is_producer = out.non_negative(-&self.warp + consumers);
         let mut then = out.nested(|out| out.guard(is_producer, then));
         if self.plan.moves_registers() {
             // A multiprocessor has 512 registers for each thread of one group.
-            let groups = consumers / 4;
-            let all = 512 / self.plan.resident / (groups + 1) / 8 * 8 * (groups + 1);
-            let summing = SUMMING.min((all - COPYING) / groups / 8 * 8);
-            let spare = all - summing * groups;
+            let spare =
+                512 / self.plan.resident / (consumers / 4 + 1) / 8 * 8 * (consumers / 4 + 1)
+                    - SUMMING * consumers / 4;
             for (branch, count, more) in
-                [(&mut then, spare, false), (&mut otherwise, summing, true)]
+                [(&mut then, spare, false), (&mut otherwise, SUMMING, true)]
             {
                 branch.splice(
                     0..0,
@@ -145,60 +159,6 @@ impl Kernel<'_> {
         let condition = out.non_negative(&self.warp - consumers);
         out.push(StmtKind::If { condition, then, otherwise });
         maps.into_iter().map(|(map, _)| map).collect()
-    }
-
-    /// What the warps that multiply do, for the tile at `corner` in each of their `turns`.
-    fn consume(
-        &self,
-        cursor: &Cursor,
-        leads: Value,
-        turns: &Index,
-        corner: &dyn Fn(Index, &mut Writer<'_>) -> Corner,
-        out: &mut Writer<'_>,
-    ) {
-        let values =
-            |cells: &Sums<Access>, out: &mut Writer<'_>| cells.map(|cell| out.load(cell.clone()));
-        let (overlap, earlier) =
-            (self.plan.overlap, |turn: &Index| (turn - 1).maximum(&Index::ZERO));
-        let held = (overlap > 0).then(|| self.zero_sums(out));
-        out.repeat("turn", turns.clone(), Mapping::Serial, |out, turn| {
-            let (finishing, sums) = (
-                corner(if overlap > 0 { earlier(&turn) } else { turn.clone() }, out),
-                self.zero_sums(out),
-            );
-            let step = |step: Index, out: &mut Writer<'_>| {
-                let stage = cursor.wait(FULL, out);
-                self.multiply(&sums, &stage, &|_| {}, out);
-                tile_op(TileOp::AwaitMultiplies { pending: 1 }, out);
-                let is_later = out.non_negative(step - 1);
-                cursor.release(out.and(leads, is_later), out);
-                cursor.advance(out);
-            };
-            if let Some(held) = &held {
-                let (wanted, before) =
-                    (out.non_negative(&turn - 1), &|number: i128, out: &mut Writer<'_>| {
-                        step(number.into(), out)
-                    });
-                self.epilogue(
-                    values(held, out),
-                    &finishing,
-                    Some(Interleaved { wanted, before }),
-                    out,
-                );
-            }
-            out.repeat("step", self.steps() - overlap, Mapping::Serial, |out, number| {
-                step(number + overlap, out)
-            });
-            let sums = self.finished(&sums, out);
-            cursor.release(leads, out);
-            match &held {
-                Some(held) => held.store(&sums, out),
-                None => self.epilogue(sums, &finishing, None, out),
-            }
-        });
-        if let Some(held) = &held {
-            self.epilogue(values(held, out), &corner(earlier(turns), out), None, out);
-        }
     }
 
     fn fetch(

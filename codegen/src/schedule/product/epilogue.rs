@@ -1,7 +1,5 @@
 //! Runs the rest of the nest for each of a thread's sums.
 
-use std::collections::BTreeMap;
-
 use nestrel_dsl::ir::*;
 
 use super::kernel::{Corner, Kernel};
@@ -17,27 +15,11 @@ const BATCH: usize = 32;
 /// The bytes of one row that a thread should store together, which fill a sector with three others.
 const STORE_BYTES: usize = 8;
 
-/// Other work that takes turns with the parts of an epilogue.
-pub struct Interleaved<'a> {
-    /// Whether there is a tile to finish.
-    pub wanted: Value,
-    /// Writes what comes before the part with this number, of `Plan::overlap`.
-    pub before: &'a dyn Fn(i128, &mut Writer<'_>),
-}
-
 impl Kernel<'_> {
-    pub fn epilogue(
-        &self,
-        mut sums: Sums<Value>,
-        corner: &Corner,
-        other: Option<Interleaved<'_>>,
-        out: &mut Writer<'_>,
-    ) {
-        other.iter().for_each(|other| (other.before)(0, out));
-        let Piece { axes, code } = &self.product.epilogue;
+    pub fn epilogue(&self, mut sums: Sums<Value>, corner: &Corner, out: &mut Writer<'_>) {
         let divides =
             |run: i128| self.product.epilogue.last_axis(1).1.exact_div(&run.into()).is_some();
-        let writes = Effects::of(code, out.program).writes;
+        let writes = Effects::of(&self.product.epilogue.code, out.program).writes;
         let narrowest =
             writes.iter().map(|&array| out.program[array].ty.bytes()).min().unwrap_or(4);
         let wanted = STORE_BYTES / narrowest;
@@ -50,68 +32,13 @@ impl Kernel<'_> {
             self.exchange(&mut sums, out);
         }
         let run = Some(sums.patterns[1].digits[1].0).filter(|&run| divides(run)).unwrap_or(1);
-        let straight = code.iter().take_while(|stmt| {
-            stmt.blocks().next().is_none()
-                && Effects::of_stmt(stmt, out.program).writes.is_disjoint(&writes)
-        });
-        let (head, tail) = code.split_at(straight.count());
-        let (head, inside) = masked(head, out.program);
-
-        let usual = out.nested(|out| {
-            let place = |side: usize, at: &Index, run, out: &mut Writer<'_>| {
-                self.place(&axes[side], &corner.start[side] + at, run, out)
-            };
-            let wanted = other.as_ref().map_or(Value::TRUE, |other| other.wanted);
-            let row = |at: &Index| {
-                let (row, exists) = place(0, at, 1, out);
-                (row, out.and(exists, wanted))
-            };
-            let rows: Vec<_> = sums.patterns[0].all().iter().map(row).collect();
-            let (positions, mut runs) = (sums.patterns[1].all(), Vec::new());
-            for first in (0..positions.len()).step_by(run as usize) {
-                for (row, values) in rows.iter().zip(&sums.cells) {
-                    runs.push((row, first, &values[first..][..run as usize]));
-                }
-            }
-            let parts = match other {
-                Some(_) => self.plan.overlap as usize,
-                None => runs.len().div_ceil(BATCH / run as usize),
-            };
-            let mut columns = BTreeMap::new();
-            for part in 0..parts {
-                other
-                    .iter()
-                    .filter(|_| part > 0)
-                    .for_each(|other| (other.before)(part as i128, out));
-                let mut stores = Vec::new();
-                for &((row, in_rows), first, values) in
-                    &runs[part * runs.len() / parts..(part + 1) * runs.len() / parts]
-                {
-                    let (column, in_columns) = &*columns
-                        .entry(first)
-                        .or_insert_with(|| place(1, &positions[first], run, out));
-                    let exists = out.and(*in_rows, *in_columns);
-                    let lane = |(step, &value): (i128, &Value)| {
-                        let (mut lane, (var, at)) =
-                            (renaming([&corner.batch, row, column]), &column[column.len() - 1]);
-                        lane.set(*var, at + step);
-                        lane.set(inside, exists.into());
-                        value
-                            .as_var()
-                            .into_iter()
-                            .for_each(|value| lane.set(self.product.sum, value.into()));
-                        lane
-                    };
-                    let mut lanes: Vec<Renaming> = (0..).zip(values).map(lane).collect();
-                    lockstep(&head, &mut lanes, out.program, out.block);
-                    stores.push((
-                        exists,
-                        out.nested(|out| lockstep(tail, &mut lanes, out.program, out.block)),
-                    ));
-                }
-                stores.into_iter().for_each(|(exists, stores)| out.guard(exists, stores));
-            }
-        });
+        // Behind its own branch, each result would be computed alone, with nothing to hide latency.
+        let room = [0, 1]
+            .map(|side| &self.product.extents()[side] - &corner.start[side] - self.plan.tile[side]);
+        let condition = out.all_non_negative(room);
+        let [then, otherwise] = [true, false]
+            .map(|is_whole| out.nested(|out| self.results(&sums, corner, run, is_whole, out)));
+        let usual = vec![StmtKind::If { condition, then, otherwise }.at(out.at)];
         let Some(nest) = &self.product.in_order else { return out.block.extend(usual) };
         let (ty, zero) = (self.product.sum.ty, Value::from(Scalar::zero(self.product.sum.ty)));
         let probe = sums
@@ -122,6 +49,61 @@ impl Kernel<'_> {
         let condition = out.op(Type::Bool, Op::Eq, &[probe, zero]);
         let otherwise = out.nested(|out| self.in_order(nest, &sums, corner, out));
         out.push(StmtKind::If { condition, then: usual, otherwise });
+    }
+
+    /// Finishes the sums, `run` columns at a time. Unless the tile `is_whole`, some lie outside.
+    fn results(
+        &self,
+        sums: &Sums<Value>,
+        corner: &Corner,
+        run: i128,
+        is_whole: bool,
+        out: &mut Writer<'_>,
+    ) {
+        let Piece { axes, code } = &self.product.epilogue;
+        let writes = Effects::of(code, out.program).writes;
+        let straight = code.iter().take_while(|stmt| {
+            stmt.blocks().next().is_none()
+                && Effects::of_stmt(stmt, out.program).writes.is_disjoint(&writes)
+        });
+        let (head, tail) = code.split_at(straight.count());
+        let (head, inside) = masked(head, out.program);
+        let [rows, columns] = [(0, 1), (1, run)].map(|(side, run)| -> Vec<_> {
+            let positions = sums.patterns[side].all().into_iter().step_by(run as usize);
+            positions
+                .map(|at| self.place(&axes[side], &corner.start[side] + at, run, out))
+                .collect()
+        });
+        let mut runs = Vec::new();
+        for (number, column) in columns.iter().enumerate() {
+            for (row, values) in rows.iter().zip(&sums.cells) {
+                runs.push((row, column, &values[number * run as usize..][..run as usize]));
+            }
+        }
+        for batch in runs.chunks(BATCH / run as usize) {
+            let mut stores = Vec::new();
+            for &((row, in_rows), (column, in_columns), values) in batch {
+                let exists = if is_whole { Value::TRUE } else { out.and(*in_rows, *in_columns) };
+                let lane = |(step, &value): (i128, &Value)| {
+                    let (mut lane, (var, at)) =
+                        (renaming([&corner.batch, row, column]), &column[column.len() - 1]);
+                    lane.set(*var, at + step);
+                    lane.set(inside, exists.into());
+                    value
+                        .as_var()
+                        .into_iter()
+                        .for_each(|value| lane.set(self.product.sum, value.into()));
+                    lane
+                };
+                let mut lanes: Vec<Renaming> = (0..).zip(values).map(lane).collect();
+                lockstep(&head, &mut lanes, out.program, out.block);
+                stores.push((
+                    exists,
+                    out.nested(|out| lockstep(tail, &mut lanes, out.program, out.block)),
+                ));
+            }
+            stores.into_iter().for_each(|(exists, stores)| out.guard(exists, stores));
+        }
     }
 
     /// The point with this number, and whether there is one.

@@ -42,17 +42,9 @@ impl Pattern {
 }
 
 impl<T> Sums<T> {
-    pub fn map<U>(&self, mut change: impl FnMut(&T) -> U) -> Sums<U> {
+    fn map<U>(&self, mut change: impl FnMut(&T) -> U) -> Sums<U> {
         let cells = self.cells.iter().map(|row| row.iter().map(&mut change).collect()).collect();
         Sums { patterns: self.patterns.clone(), cells }
-    }
-}
-
-impl Sums<Access> {
-    pub fn store(&self, values: &Sums<Value>, out: &mut Writer<'_>) {
-        for (cell, &value) in self.cells.iter().flatten().zip(values.cells.iter().flatten()) {
-            out.store(cell.clone(), value);
-        }
     }
 }
 
@@ -161,7 +153,9 @@ impl Kernel<'_> {
                 meanwhile(out);
             }
         }
-        sums.store(&values, out);
+        for (cell, &value) in sums.cells.iter().flatten().zip(values.cells.iter().flatten()) {
+            out.store(cell.clone(), value);
+        }
     }
 
     fn read(

@@ -7,9 +7,8 @@ use nestrel_dsl::ir::*;
 use super::buffer::stage_length;
 use super::piece::points;
 use super::{Product, factor};
-use crate::analysis::effects::{contains, is_loop};
+use crate::analysis::effects::Effects;
 use crate::analysis::facts::Facts;
-use crate::analysis::work::own_cost;
 use crate::pipeline::Context;
 use crate::schedule::WARP;
 
@@ -39,8 +38,6 @@ pub struct Plan {
     pub resident: i128,
     /// The blocks among which the depth is shared.
     pub parts: i128,
-    /// Over how many steps of the next tile the epilogue is spread, if any.
-    pub overlap: i128,
     pub cycles: f64,
 }
 
@@ -51,8 +48,6 @@ type Shape = (Unit, [i128; 3], [i128; 2], i128, i128, f64);
 const HALVES: &[Shape] = &[
     (Unit::Bulk, [128, 256, 64], [8, 1], 4, 1, 1850.0),
     (Unit::Bulk, [256, 128, 64], [8, 1], 4, 1, 1750.0),
-    (Unit::Bulk, [128, 192, 64], [8, 1], 5, 1, 1750.0),
-    (Unit::Bulk, [192, 128, 64], [12, 1], 5, 1, 1700.0),
     (Unit::Bulk, [128, 128, 64], [8, 1], 6, 1, 1450.0),
     (Unit::Bulk, [128, 128, 64], [4, 1], 3, 2, 1450.0),
     (Unit::Bulk, [64, 128, 64], [4, 1], 4, 2, 1000.0),
@@ -105,10 +100,6 @@ const LATENCY: f64 = 1000.0;
 /// The fewest steps in a part of the depth, and the most sums that all parts may leave.
 const PART_STEPS: f64 = 4.0;
 const MAX_PARTIALS: i128 = 1 << 28;
-/// The most sums of which a thread can hold two tiles, and the fewest and the most steps that hide
-/// an epilogue.
-const OVERLAP_SUMS: i128 = 96;
-const OVERLAP_STEPS: [i128; 2] = [4, 12];
 
 impl Plan {
     /// Those that multiply. Feeding the copy engine takes more.
@@ -118,12 +109,7 @@ impl Plan {
 
     /// Whether the sums need the registers that a group of four warps can spare by only copying.
     pub fn moves_registers(&self) -> bool {
-        self.unit == Unit::Bulk && self.sums() * if self.overlap > 0 { 2 } else { 1 } >= 128
-    }
-
-    /// Those of one thread.
-    fn sums(&self) -> i128 {
-        self.tile[0] * self.tile[1] / self.threads()
+        self.unit == Unit::Bulk && self.tile[0] * self.tile[1] / self.threads() >= 128
     }
 
     pub fn in_groups(&self) -> bool {
@@ -147,9 +133,6 @@ impl fmt::Display for Plan {
         let ([rows, columns, depth], threads) = (self.tile, self.threads());
         write!(f, "a matrix product {how}: tiles of {rows} by {columns} for {threads} threads, ")?;
         write!(f, "{} stages of {depth}", self.stages)?;
-        if self.overlap > 0 {
-            write!(f, ", finishing each tile during the next")?;
-        }
         if self.parts > 1 { write!(f, ", with the sum in {} parts", self.parts) } else { Ok(()) }
     }
 }
@@ -188,34 +171,17 @@ pub fn ranked(product: &Product, program: &Program, facts: &Facts, context: &Con
         if factor::needs_packing(product, side, program, facts) {
             packing += LAUNCH + 2.0 * size / MEMORY_RATE / multiprocessors;
         }
-        let mut sources =
-            crate::analysis::effects::Effects::of(&product.factors[side].code, program)
-                .reads
-                .into_iter();
+        let mut sources = Effects::of(&product.factors[side].code, program).reads.into_iter();
         traffic += sources
             .next()
             .map_or(0.0, |array| size.min(facts.estimate(&program[array].element_count()) * bytes));
     }
 
-    let epilogue = &product.epilogue.code;
-    let finishing: f64 = epilogue.iter().map(|stmt| own_cost(stmt, program)).sum();
-    // A division is a call, before which `ptxas` would wait for the tensor cores.
-    let waits = |kind: &StmtKind| {
-        is_loop(kind)
-            || matches!(kind, StmtKind::Let { value: Rvalue::Op(Op::Div | Op::Rem, _), .. })
-    };
-    let is_straight = product.in_order.is_none() && !contains(epilogue, &waits);
-
     let [all_rows, all_columns, _] = product.extents();
     let most_results = facts.range(&(points(&product.batch) * all_rows * all_columns)).max;
 
     let timed = |&(unit, tile, warps, stages, resident, rate): &Shape, parts: i128| {
-        let mut plan = Plan { unit, tile, warps, stages, resident, parts, overlap: 0, cycles: 0.0 };
-        let sure_steps = facts.range(&product.extents()[2].ceil_div(&tile[2].into())).min;
-        let has_room = unit == Unit::Bulk && resident == 1 && plan.sums() <= OVERLAP_SUMS;
-        if has_room && is_straight && parts == 1 && sure_steps >= OVERLAP_STEPS[0] {
-            plan.overlap = sure_steps.min(OVERLAP_STEPS[1]);
-        }
+        let plan = Plan { unit, tile, warps, stages, resident, parts, cycles: 0.0 };
         let [down, across, step] = tile.map(|size| size as f64);
         let steps = (depth / step / parts as f64).ceil();
         let is_legal = plan.shared_bytes(ty) <= gpu.shared_bytes_per_block.into()
@@ -238,14 +204,10 @@ pub fn ranked(product: &Product, program: &Program, facts: &Facts, context: &Con
         let one_step = (waits * down * across * step / rate)
             .max((down.min(rows) + across.min(columns)) * step * bytes / CACHE_RATE)
             .max(LATENCY / (stages - 1) as f64 / together);
-        let ends = (2.0 * LATENCY + down * across * (0.1 + finishing / 128.0)) / together;
-        let busy = match plan.overlap {
-            0 => each * (steps * one_step + ends),
-            _ => each * ((steps * one_step).max(ends) + LATENCY / 2.0) + ends,
-        };
+        let ends = (2.0 * LATENCY + down * across / 10.0) / together;
         let joining = (parts > 1)
             .then(|| LAUNCH + 8.0 * results * parts as f64 / MEMORY_RATE / multiprocessors);
-        let limits = [busy, traffic / MEMORY_RATE / multiprocessors];
+        let limits = [each * (steps * one_step + ends), traffic / MEMORY_RATE / multiprocessors];
         let cycles = limits.iter().map(|cycles| cycles.powi(4)).sum::<f64>().powf(0.25);
         is_legal.then_some(Plan { cycles: cycles + packing + joining.unwrap_or(0.0), ..plan })
     };

@@ -66,7 +66,7 @@ impl Kernel<'_> {
         });
         tile_op(TileOp::AwaitCopies { pending: 0 }, out);
         let sums = self.finished(&sums, out);
-        self.epilogue(sums, &corner, None, out);
+        self.epilogue(sums, &corner, out);
     }
 
     fn copier(&self, side: usize, corner: &Corner, out: &mut Writer<'_>) -> Copier {
