@@ -44,7 +44,7 @@ macro_rules! attributes {
 attributes! {
     /// `#[strict]`: floats are computed in order, unfused and in their own precision.
     strict: floats.strict;
-    /// `#[deterministic]`: float scans and indexed updates give the same bits on every run.
+    /// `#[deterministic]`: indexed updates of floats, too, give the same bits on every run.
     deterministic: floats.deterministic;
     /// `#[fast_math]`: allows approximate functions and division.
     fast_math: floats.fast_math;
