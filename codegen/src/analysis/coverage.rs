@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use nestrel_dsl::ir::*;
 
-use super::effects::{Effects, updated};
+use super::effects::Effects;
 use super::interval::Interval;
 
 /// How a nest of loops sweeps an array: its counters as the digits of the element's offset, least
@@ -100,7 +100,7 @@ pub fn overwritten_first(block: &[Stmt], program: &Program) -> Vec<ArrayId> {
     let (mut seen, mut found) = (Effects::default(), Vec::new());
     for stmt in block {
         seen.add(std::slice::from_ref(stmt), program);
-        seen.reads.extend(updated(std::slice::from_ref(stmt)));
+        seen.reads.append(&mut seen.updates);
         let fresh =
             |array: &ArrayId| !seen.reads.contains(array) && !seen.allocates.contains(array);
         found.extend(overwritten(stmt, program).into_iter().filter(fresh));

@@ -136,18 +136,6 @@ pub fn access_of_mut(stmt: &mut Stmt) -> Option<&mut Access> {
     }
 }
 
-/// The arrays of atomic updates, which [`Effects`] counts as only written although what they held
-/// before matters.
-pub fn updated(block: &[Stmt]) -> BTreeSet<ArrayId> {
-    let mut arrays = BTreeSet::new();
-    walk(block, &mut |stmt| {
-        if let StmtKind::Atomic { to, .. } = &stmt.kind {
-            arrays.insert(to.array);
-        }
-    });
-    arrays
-}
-
 /// Whether any statement, at any depth, passes `test`.
 pub fn contains(block: &[Stmt], test: &impl Fn(&StmtKind) -> bool) -> bool {
     block.iter().any(|stmt| test(&stmt.kind) || stmt.blocks().any(|inner| contains(inner, test)))

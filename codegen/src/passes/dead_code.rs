@@ -14,7 +14,7 @@ use nestrel_dsl::ir::*;
 use rustc_hash::FxHashSet;
 
 use crate::analysis::coverage::{overwritten, read_first};
-use crate::analysis::effects::{Effects, for_each_use, updated};
+use crate::analysis::effects::{Effects, for_each_use};
 use crate::pipeline::Context;
 use crate::rewrite::{Renaming, with_body};
 use crate::scoped::Scoped;

@@ -127,7 +127,7 @@ fn math(function: Math, a: f64, b: f64) -> f64 {
         Math::Sinh => a.sinh(),
         Math::Cosh => a.cosh(),
         Math::Tanh => a.tanh(),
-        Math::Tanh1p => 1.0 + a.tanh(),
+        Math::Recip1pExp2 => (1.0 + a.exp2()).recip(),
         Math::Asinh => libm::asinh(a),
         // libm gives numbers for some arguments below -1.
         Math::Acosh if a < 1.0 => f64::NAN,

@@ -87,8 +87,8 @@ pub enum Math {
     Atan2,
     Powf,
     Copysign,
-    /// `1 + tanh(x)`, with an error that is small beside one, as that sum's own is.
-    Tanh1p,
+    /// `1 / (1 + 2^x)`, with an error that is small beside one.
+    Recip1pExp2,
 }
 
 impl Op {

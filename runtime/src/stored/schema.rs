@@ -95,7 +95,7 @@ choices! {
         0 Floor, 1 Ceil, 2 Trunc, 3 Round, 4 RoundTiesEven, 5 Sqrt, 6 Rsqrt, 7 Cbrt, 8 Exp, 9 Exp2,
         10 ExpM1, 11 Ln, 12 Log2, 13 Log10, 14 Ln1p, 15 Sin, 16 Cos, 17 Tan, 18 Asin, 19 Acos,
         20 Atan, 21 Sinh, 22 Cosh, 23 Tanh, 24 Asinh, 25 Acosh, 26 Atanh, 27 Erf, 28 Atan2, 29 Powf,
-        30 Copysign, 31 Tanh1p,
+        30 Copysign, 31 Recip1pExp2,
     }
     ErrorKind {
         0 Shape, 1 Assertion, 2 OutOfBounds, 3 Arithmetic, 4 OutOfMemory, 5 NoDevice, 6 WrongDevice,

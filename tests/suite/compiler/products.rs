@@ -204,12 +204,18 @@ fn convolves<T: Real + Float, const STRIDE: usize, const DILATION: usize>(
     )?;
     let [x, weights, expected] =
         [x, weights, expected].map(|array| array.permuted_axes(vec![0, 3, 1, 2]));
-    gives::<T>(
-        device,
-        &as_product(channels_first::kernel::<T, STRIDE, DILATION>(), &sizes)?,
-        [&x, &weights],
-        &expected,
-    )
+    let kernel = channels_first::kernel::<T, STRIDE, DILATION>();
+    if size_of::<T>() > 2 || c % 8 != 0 {
+        return gives::<T>(device, &as_product(kernel, &sizes)?, [&x, &weights], &expected);
+    }
+    // As the arrays lie, and from two copies with the channels last.
+    for picks in [&[0, 1][..], &[1, 0, 0, 1]] {
+        let kernel = kernel.with_picks(picks);
+        let explanation = on_gpu(&kernel, &sizes)?.to_string();
+        assert!(explanation.contains("a matrix product"), "{explanation}");
+        gives::<T>(device, &kernel, [&x, &weights], &expected)?;
+    }
+    Ok(())
 }
 
 fn scales<T: Real + Float>(device: &Device) -> Outcome {
@@ -335,6 +341,7 @@ device_tests! {
     fn convolutions(device) {
         convolves::<bf16, 1, 1>(device, [2, 9, 8, 16, 24])?;
         convolves::<f16, 2, 2>(device, [3, 11, 10, 5, 7])?;
+        convolves::<f16, 2, 2>(device, [3, 11, 10, 8, 7])?;
         convolves::<f32, 2, 1>(device, [2, 9, 11, 8, 12])?;
     }
 
@@ -400,6 +407,9 @@ host_tests! {
         let sizes = [("m", 4096), ("n", 4096), ("k", 4096), ("stride", 4096), ("A", 1 << 24), ("B", 1 << 24), ("C", 1 << 24)];
         let from_slices = on_gpu(&flat::kernel(), &sizes)?;
         assert!(from_slices.launches().len() == 1 && from_slices.to_string().contains("a matrix product"), "{from_slices}");
+        let sizes = [("N", 64), ("H", 28), ("W", 28), ("C", 64), ("F", 96), ("P", 28), ("Q", 28)];
+        let turned = on_gpu(&channels_first::kernel::<f16, 1, 1>(), &sizes)?.to_string();
+        assert!(turned.contains("turns in shared memory") && turned.contains("tensor cores"), "{turned}");
         let small = on_gpu(&plain::kernel::<f32>(), &[("M", 8), ("K", 8), ("N", 8)])?.to_string();
         assert!(!small.contains("a matrix product"), "{small}");
     }

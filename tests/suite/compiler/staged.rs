@@ -90,6 +90,16 @@ gpu_kernel! {
             y[i] = 1.0 + x[i].tanh();
         }
     }
+
+    fn scaled_tanh_sums<N>(x: &[f32; N], y: &mut [f32; [4, N]]) {
+        for i in 0..N {
+            let (x, sum) = (x[i], (x[i] * 0.75).tanh() + 1.0);
+            y[[0, i]] = 0.5 * x * sum;
+            y[[1, i]] = x * (sum * 0.5);
+            y[[2, i]] = 0.25 * x * sum;
+            y[[3, i]] = 1.0 + (3e38 * x).tanh();
+        }
+    }
 }
 
 /// The shape of block with the smallest groups of chunks, which the simulator can fill.
@@ -183,6 +193,19 @@ device_tests! {
             centre(device, &x.shaped(shape)?, &mut y.shaped_mut(shape)?)?;
             centre_by_columns(device, &x.shaped(shape)?, &mut z.shaped_mut(shape)?)?;
             assert!(y == expected && z == expected, "{shape:?}");
+        }
+    }
+
+    fn scales_around_one_plus_tanh_are_kept(device) {
+        let x: Vec<_> = (-500..500).map(|at| at as f32 / 64.0).collect();
+        let mut y = vec![0.0; 4 * x.len()];
+        scaled_tanh_sums(device, &x, &mut y.shaped_mut([4, x.len()])?)?;
+        for (at, &found) in y.iter().enumerate() {
+            let value = f64::from(x[at % x.len()]);
+            let sum = value * (1.0 + (0.75 * value).tanh());
+            let expected = [sum / 2.0, sum / 2.0, sum / 4.0, 1.0 + (3e38 * value).tanh()][at / x.len()];
+            let bound = 4.0 * f64::from(f32::EPSILON) * value.abs().max(1.0);
+            assert!((f64::from(found) - expected).abs() <= bound, "{at}: {found}, not {expected}");
         }
     }
 

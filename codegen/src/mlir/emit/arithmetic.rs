@@ -20,7 +20,7 @@ fn names(function: Math) -> (&'static str, &'static str, bool) {
         Math::Rsqrt => ("rsqrt", "", false),
         Math::Cbrt => ("cbrt", "cbrt", false),
         Math::Exp => ("exp", "exp", false),
-        Math::Exp2 => ("exp2", "exp2", false),
+        Math::Exp2 | Math::Recip1pExp2 => ("exp2", "exp2", false),
         Math::ExpM1 => ("expm1", "expm1", false),
         Math::Ln => ("log", "log", false),
         Math::Log2 => ("log2", "log2", false),
@@ -34,7 +34,7 @@ fn names(function: Math) -> (&'static str, &'static str, bool) {
         Math::Atan => ("atan", "atan", false),
         Math::Sinh => ("sinh", "sinh", false),
         Math::Cosh => ("cosh", "cosh", false),
-        Math::Tanh | Math::Tanh1p => ("tanh", "tanh", false),
+        Math::Tanh => ("tanh", "tanh", false),
         Math::Asinh => ("asinh", "asinh", false),
         Math::Acosh => ("acosh", "acosh", false),
         Math::Atanh => ("atanh", "atanh", false),
@@ -106,7 +106,7 @@ impl Emitter<'_> {
             {
                 return self.special("rsqrt.approx.ftz.f", operands[0]);
             }
-            Op::Math(Math::Tanh1p) => return self.tanh_1p(operands[0], ty),
+            Op::Math(Math::Recip1pExp2) => return self.recip_1p_exp2(operands[0], ty),
             Op::Math(function) => {
                 let (operation, c_name, exact) = names(function);
                 if self.side == Side::Cpu && !exact && !c_name.is_empty() {
@@ -145,19 +145,16 @@ impl Emitter<'_> {
         op!(self, "llvm.call_intrinsic \"llvm.nvvm.{name}\"({operand}) : (f32) -> f32")
     }
 
-    /// On the card `2 / (1 + exp(-2x))`, which needs no branch and two special instructions.
-    fn tanh_1p(&mut self, x: Ssa, ty: Type) -> Ssa {
-        let [one, two, scale] = [1.0, 2.0, -2.0 * std::f64::consts::LOG2_E]
-            .map(|value| self.constant(Scalar::float(ty, value)));
+    fn recip_1p_exp2(&mut self, x: Ssa, ty: Type) -> Ssa {
+        let one = self.constant(Scalar::float(ty, 1.0));
         if self.side != Side::Gpu || ty != Type::F32 {
-            let tanh = self.on_floats(Op::Math(Math::Tanh), &[x], ty);
-            return self.on_floats(Op::Add, &[one, tanh], ty);
+            let power = self.on_floats(Op::Math(Math::Exp2), &[x], ty);
+            let sum = self.on_floats(Op::Add, &[one, power], ty);
+            return self.on_floats(Op::Div, &[one, sum], ty);
         }
-        let exponent = self.on_floats(Op::Mul, &[x, scale], ty);
-        let power = self.special("ex2.approx.ftz.f32", exponent);
+        let power = self.special("ex2.approx.ftz.f32", x);
         let sum = self.on_floats(Op::Add, &[one, power], ty);
-        let half = self.special("rcp.approx.ftz.f", sum);
-        self.on_floats(Op::Mul, &[two, half], ty)
+        self.special("rcp.approx.ftz.f", sum)
     }
 
     /// Calls a function of C's library or of libdevice, by the name that it has for `f64`.

@@ -14,6 +14,7 @@
 
 mod buffer;
 mod bulk;
+pub mod channels;
 mod epilogue;
 mod factor;
 mod kernel;
@@ -87,12 +88,10 @@ fn candidates(
     facts: &mut Facts,
     context: &Context,
 ) -> Option<(Product, Vec<Plan>)> {
-    context.target.gpu().filter(|gpu| gpu.arch >= 80)?;
-    let mark = facts.mark();
-    let product = recognise::product(stmt, program, facts);
-    facts.leave(mark);
-    let plans = plan::ranked(product.as_ref()?, program, facts, context);
-    product.zip((!plans.is_empty()).then_some(plans))
+    context.target.gpu().filter(|gpu| gpu.arch >= plan::OLDEST_ARCH)?;
+    let product = recognise::product(stmt, program, facts)?;
+    let plans = plan::ranked(&product, program, facts, context);
+    (!plans.is_empty()).then_some((product, plans))
 }
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {

@@ -12,6 +12,9 @@ use crate::analysis::facts::Facts;
 use crate::pipeline::Context;
 use crate::schedule::WARP;
 
+/// The first with asynchronous copies.
+pub const OLDEST_ARCH: u32 = 80;
+
 /// What multiplies.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unit {
@@ -138,7 +141,7 @@ impl fmt::Display for Plan {
 }
 
 /// The batch, the rows, the columns and the depth.
-fn sizes(product: &Product, facts: &Facts) -> [f64; 4] {
+pub fn sizes(product: &Product, facts: &Facts) -> [f64; 4] {
     let [rows, columns, depth] = product.extents();
     [points(&product.batch), rows, columns, depth].map(|size| facts.estimate(&size))
 }

@@ -27,8 +27,15 @@ struct Shares {
     ty: Type,
 }
 
-/// Leaves what it learns of the counters in `facts`.
 pub fn product(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Product> {
+    let mark = facts.mark();
+    let product = take_apart(stmt, program, facts);
+    facts.leave(mark);
+    product
+}
+
+/// Leaves what it learns of the counters in `facts`.
+fn take_apart(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Product> {
     let loops = free_band(stmt);
     let inner = &loops.last().filter(|_| loops.len() >= 2)?.body;
     let is_unfit = |kind: &StmtKind| match kind {
@@ -125,7 +132,7 @@ pub fn product(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<
     Some(Product {
         batch: select(of_band & !(left ^ right)),
         factors: [piece([&rows, &depth], first), piece([&columns, &depth], second)],
-        epilogue: piece([&rows, &columns], epilogue),
+        epilogue: without_added_zero(piece([&rows, &columns], epilogue), sum),
         in_order: (ty.is_float() && !is_exact).then(|| piece([&rows, &columns], whole)),
         sum,
         aliased,
@@ -133,6 +140,19 @@ pub fn product(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<
         names: band.names(),
         at: update.at,
     })
+}
+
+/// `sum` starts from zero already. LLVM drops the addition of a negative zero, but of no other.
+fn without_added_zero(mut epilogue: Piece, sum: Var) -> Piece {
+    walk_mut(&mut epilogue.code, &mut |stmt| {
+        if let StmtKind::Let { value: Rvalue::Op(Op::Add, operands), .. } = &mut stmt.kind
+            && sum.ty.is_float()
+            && *operands == [Scalar::zero(sum.ty).into(), sum.into()]
+        {
+            operands[0] = Scalar::float(sum.ty, -0.0).into();
+        }
+    });
+    epilogue
 }
 
 /// The multiplications stay as they were written, unless that would cost the tensor cores or
