@@ -78,6 +78,7 @@ const OTHERS: &[(&str, f64, Prepare)] = &[
     ("lenet_mlir_10000", 1e-4, lenet_mlir),
     ("lenet_1", 1e-4, lenet::<1>),
     ("lenet_wide", 1e-4, lenet_wide),
+    ("mlp", 1e-4, mlp),
 ];
 
 /// The first group, the other workloads, and then the variants.

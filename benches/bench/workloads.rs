@@ -6,7 +6,7 @@ use nestrel::{Arg, DeviceBuffer, Kernel, bf16};
 
 use crate::catalogue::Variant;
 use crate::data::{Prefix, Real, Returned};
-use crate::kernels::{self, products, swapped, wide};
+use crate::kernels::{self, narrow, products, swapped, wide};
 use crate::network::{DeviceWeights, forward};
 use crate::trial::{Prepared, Trial};
 use crate::weights::Weights;
@@ -227,6 +227,19 @@ pub fn lenet_wide(mut trial: Trial) -> Result<Prepared> {
     trial.prepare(logits, move |on, y| {
         wide::lenet(on, &x, &w1, &b1, &w2, &b2, &w3, &b3, &w4, &b4, y)
     })
+}
+
+pub fn mlp(mut trial: Trial) -> Result<Prepared> {
+    const OPERATIONS_PER_ROW: usize = 3328;
+
+    let n = trial.extent(1_000_000);
+    let x = trial.random::<f32, _>([n, 16])?;
+    let (w1, b1) = (trial.random::<f32, _>([32, 16])?, trial.random::<f32, _>([32])?);
+    let (w2, b2) = (trial.random::<f32, _>([32, 32])?, trial.random::<f32, _>([32])?);
+    let (w3, b3) = (trial.random::<f32, _>([4, 32])?, trial.random::<f32, _>([4])?);
+    let y = trial.zeros([n, 4])?;
+    trial.operations = Some(OPERATIONS_PER_ROW * n);
+    trial.prepare(y, move |on, y| narrow::mlp(on, &x, &w1, &b1, &w2, &b2, &w3, &b3, y))
 }
 
 /// The images and the weights, which the peers get too.

@@ -40,8 +40,8 @@ pub const TO_TILED: &[Pass] = passes! {
     InOrder: fuse::rows::run, activations::run;
     InOrder: split_views::run, unroll::run, simplify::run, dead_code::run, sink::run;
     InOrder: scatter::run, parallelise::run, accumulate::run, parallelise::honour_attributes;
-    InOrder: explain::serial_loops, product::channels::run, flatten::run, map::run;
-    InOrder: explain::parallel_share, gather::run;
+    InOrder: explain::serial_loops, layers::run, product::channels::run;
+    InOrder: flatten::run, map::run, explain::parallel_share, gather::run;
 };
 
 /// Writes what each thread and the host do, which leaves the `gpu` stage.

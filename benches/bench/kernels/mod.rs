@@ -2,6 +2,7 @@
 //!
 //! Where a kernel has two element types, it stores `T` and computes in `A`.
 
+pub mod narrow;
 pub mod products;
 pub mod swapped;
 pub mod wide;

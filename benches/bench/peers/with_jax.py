@@ -59,6 +59,11 @@ def lenet_wide(x: Array, *parameters: Array) -> Array:
     return jax.nn.relu(x.reshape(len(x), -1) @ w3.T + b3) @ w4.T + b4
 
 
+def mlp(x: Array, *parameters: Array) -> Array:
+    w1, b1, w2, b2, w3, b3 = parameters
+    return jax.nn.relu(jax.nn.relu(x @ w1.T + b1) @ w2.T + b2) @ w3.T + b3
+
+
 WORKLOADS: dict[str, Callable[..., Any]] = {
     "copy": lambda x: x.copy(),
     "saxpy": lambda x, y: y + 2.5 * x,
@@ -82,6 +87,7 @@ WORKLOADS: dict[str, Callable[..., Any]] = {
     "conv3x3": conv3x3,
     "conv3x3_nchw": lambda x, weight: jax.nn.relu(lax.conv(x, weight, (1, 1), "SAME")),
     "lenet_wide": lenet_wide,
+    "mlp": mlp,
     **dict.fromkeys(["lenet_10000", "lenet_mlir_10000", "lenet_1"], lenet),
 }
 

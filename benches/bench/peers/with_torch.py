@@ -65,6 +65,13 @@ def lenet_wide(x: Tensor, *parameters: Tensor) -> Tensor:
     return functional.linear(functional.linear(x.flatten(1), w3, b3).relu_(), w4, b4)
 
 
+def mlp(x: Tensor, *parameters: Tensor) -> Tensor:
+    w1, b1, w2, b2, w3, b3 = parameters
+    for weight, bias in ((w1, b1), (w2, b2)):
+        x = functional.linear(x, weight, bias).relu_()
+    return functional.linear(x, w3, b3)
+
+
 WORKLOADS: dict[str, Function] = {
     "copy": lambda x: x.clone(),
     "saxpy": lambda x, y: y.add_(x, alpha=2.5),
@@ -90,6 +97,7 @@ WORKLOADS: dict[str, Function] = {
     "conv3x3": conv3x3,
     "conv3x3_nchw": lambda x, weight: functional.conv2d(x, weight, padding=1).relu_(),
     "lenet_wide": lenet_wide,
+    "mlp": mlp,
     **dict.fromkeys(["lenet_10000", "lenet_mlir_10000", "lenet_1"], lenet),
     **with_polybench.WORKLOADS,
 }

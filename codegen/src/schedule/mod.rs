@@ -10,6 +10,7 @@ pub mod flatten;
 pub mod fold;
 pub mod gather;
 pub mod launch;
+pub mod layers;
 pub mod map;
 pub mod prefetch;
 pub mod printing;

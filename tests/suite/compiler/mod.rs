@@ -1,6 +1,7 @@
 //! The compiler from end to end: results on every device, and which decisions were taken.
 
 mod basics;
+mod groups;
 mod halves;
 mod layers;
 mod legality;

@@ -34,7 +34,7 @@ fn stock_mlir_takes(folder: &Path, stage: &str, passes: &[&str]) -> Outcome {
     let all = folder.join("modules");
     fs::write(&all, modules.join("\n// -----\n"))?;
     let mut command = Command::new(MLIR_OPT);
-    command.arg(all).args(["--split-input-file", "--diagnostic-verbosity-level=errors", "-o"]);
+    command.arg(all).args(["--split-input-file", "--mlir-diagnostic-verbosity-level=errors", "-o"]);
     let output = command.arg(folder.join("output")).args(passes).output()?;
     assert!(output.status.success(), "{stage}: {}", String::from_utf8_lossy(&output.stderr));
     Ok(())

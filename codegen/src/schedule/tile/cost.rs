@@ -20,6 +20,7 @@ const MAX_STATEMENTS: usize = 12_000;
 
 const LINE_BYTES: i64 = 128;
 const SECTOR_BYTES: i64 = 32;
+const BANK_BYTES: i64 = 4;
 /// Bytes a cycle that reach a multiprocessor from beyond its own cache.
 const FEED_RATE: f64 = 20.0;
 /// An array of this size stays in that cache.
@@ -302,10 +303,17 @@ impl Model<'_> {
             };
             let touched = per_warp(LINE_BYTES);
             let cycles = |&(width, count): &(i64, f64)| {
-                count * touched.max((width * stream.element_bytes) as f64 / 8.0)
+                let bytes = width * stream.element_bytes;
+                let turns = match stream.in_shared_memory {
+                    true => busiest_bank(&addresses[..WARP as usize], bytes),
+                    false => touched,
+                };
+                count * turns.max(bytes as f64 / 8.0)
             };
             lines += stream.runs * widths.iter().map(cycles).sum::<f64>();
-            let bytes = if stream.writes {
+            let bytes = if stream.in_shared_memory {
+                0.0
+            } else if stream.writes {
                 widths.iter().map(|(_, count)| count).sum::<f64>()
                     * per_warp(SECTOR_BYTES)
                     * SECTOR_BYTES as f64
@@ -369,6 +377,16 @@ fn distinct(addresses: &[i64], unit: i64) -> f64 {
     pieces.sort_unstable();
     pieces.dedup();
     pieces.len() as f64
+}
+
+/// How many different pieces of so many `bytes` one bank of shared memory has to serve.
+fn busiest_bank(addresses: &[i64], bytes: i64) -> f64 {
+    let unit = bytes.max(BANK_BYTES);
+    let in_bank = |bank| {
+        let is_in = |address: &i64| address.rem_euclid(LINE_BYTES) / unit == bank;
+        distinct(&addresses.iter().copied().filter(is_in).collect::<Vec<_>>(), unit)
+    };
+    (0..LINE_BYTES / unit).map(in_bank).fold(1.0, f64::max)
 }
 
 /// About how many neighbouring workers load each element of a stream, as with a sliding window.

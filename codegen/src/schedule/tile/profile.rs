@@ -24,6 +24,7 @@ pub struct Stream {
     pub multiple: i64,
     pub element_bytes: i64,
     pub array_bytes: f64,
+    pub in_shared_memory: bool,
     pub writes: bool,
     pub masked: bool,
     /// How often the place is reached.
@@ -150,6 +151,7 @@ impl Profiler<'_> {
             element_bytes: declared.ty.bytes() as i64,
             array_bytes: self.facts.estimate(&declared.element_count())
                 * declared.ty.bytes() as f64,
+            in_shared_memory: declared.space == Space::Shared,
             writes,
             masked: false,
             runs,
