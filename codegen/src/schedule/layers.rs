@@ -23,25 +23,31 @@ use crate::rewrite::{Renaming, Writer, with_body};
 
 const MAX_LAYERS: usize = 8;
 const MAX_GROUP: i128 = 256;
-/// The shared memory of a group, which leaves room for several on a multiprocessor.
-const GROUP_BYTES: i128 = 48 * 1024;
+/// The shared memory of a group, which leaves room for two on a multiprocessor of an H100.
+const GROUP_BYTES: i128 = 96 * 1024;
 /// Activations this large do not stay in the second-level cache. Weights this small stay in the first.
 const LARGE_ACTIVATIONS: f64 = 32e6;
 const SMALL_WEIGHTS: f64 = 48e3;
 /// With more multiplications than this for a byte of activations, those take longer than its trip
 /// through memory, and each layer is better off tiled in its own way.
-const FEW_TERMS: f64 = 10.0;
+const FEW_TERMS: f64 = 8.0;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     // Around what the user has placed, the layers may be inside a block already.
     let is_placed = |kind: &StmtKind| match kind {
         StmtKind::Alloc(array) => matches!(program[*array].space, Space::Shared | Space::Private),
-        StmtKind::For(each) => matches!(each.hints.mapping, Some(Mapping::Blocks | Mapping::Threads)),
+        StmtKind::For(each) => {
+            matches!(each.hints.mapping, Some(Mapping::Blocks | Mapping::Threads))
+        }
         _ => false,
     };
-    if let Some(gpu) = context.target.gpu().filter(|_| !contains(&program.body, &is_placed)).cloned() {
+    if let Some(gpu) =
+        context.target.gpu().filter(|_| !contains(&program.body, &is_placed)).cloned()
+    {
         let mut facts = context.facts(program);
-        with_body(program, |program, body| Grouper { program, context, gpu }.host(body, &mut facts));
+        with_body(program, |program, body| {
+            Grouper { program, context, gpu }.host(body, &mut facts)
+        });
     }
     Ok(())
 }
@@ -148,7 +154,9 @@ impl Grouper<'_> {
         let samples = batch(backwards.last()?, program)?.count.clone();
         let (mut layers, mut length) = (Block::new(), 0);
         for (position, stmt) in backwards.iter().rev().enumerate().filter(|it| !declares(it.1)) {
-            if layers.len() == MAX_LAYERS || batch(stmt, program).is_none_or(|it| it.count != samples) {
+            if layers.len() == MAX_LAYERS
+                || batch(stmt, program).is_none_or(|it| it.count != samples)
+            {
                 break;
             }
             layers.push(stmt.clone());
@@ -171,7 +179,8 @@ impl Grouper<'_> {
             let shape = shape.get(1..).filter(|_| is_own)?.iter().map(Index::as_constant);
             Some((array, shape.collect::<Option<_>>()?))
         };
-        let activations = Effects::of(&layers, program).writes.into_iter().filter_map(part).collect();
+        let activations =
+            Effects::of(&layers, program).writes.into_iter().filter_map(part).collect();
         Some((length, Network { layers, samples, activations }))
     }
 
@@ -183,10 +192,11 @@ impl Grouper<'_> {
             padded(part, program[array].ty).into_iter().fold(element, i128::saturating_mul)
         };
         let each = network.activations.iter().map(bytes).fold(0, i128::saturating_add);
-        (facts.proves(&network.samples) && (1..=GROUP_BYTES).contains(&each)).then_some(())?;
+        let room = GROUP_BYTES.min(self.gpu.shared_bytes_per_block.into());
+        (facts.proves(&network.samples) && (1..=room).contains(&each)).then_some(())?;
         let samples = facts.estimate(&network.samples);
         let fills_card = (samples / f64::from(2 * self.gpu.multiprocessors)) as i128;
-        let group = 1 << (GROUP_BYTES / each).min(fills_card).clamp(1, MAX_GROUP).ilog2();
+        let group = 1 << (room / each).min(fills_card).clamp(1, MAX_GROUP).ilog2();
 
         let size = |array: &ArrayId| {
             facts.estimate(&program[*array].element_count()) * program[*array].ty.bytes() as f64
@@ -194,12 +204,12 @@ impl Grouper<'_> {
         let reads = Effects::of(&network.layers, program).reads;
         let weights: f64 = common(&network.layers).intersection(&reads).map(size).sum();
         let terms = total(&network.layers, facts, &|stmt| {
-            matches!(stmt.kind, StmtKind::Let { value: Rvalue::Op(Op::Mul | Op::Fma, _), .. }).into()
+            matches!(stmt.kind, StmtKind::Let { value: Rvalue::Op(Op::Mul | Op::Fma, _), .. })
+                .into()
         });
         let passed = samples * each as f64;
         let pays =
             passed >= LARGE_ACTIVATIONS && weights <= SMALL_WEIGHTS && terms <= FEW_TERMS * passed;
-        if let Ok(forced) = std::env::var("NESTREL_GROUP") { return forced.parse().ok().filter(|&it| it > 0); }
         (self.context.choices.pick(2, pays.into()) == 1).then_some(group)
     }
 }

@@ -109,8 +109,20 @@ impl Slot {
 
     /// Gives the slot `len` zeroed elements of its own in host memory.
     pub fn make_on_host(&mut self, len: usize, width: usize) -> nestrel_dsl::Result<()> {
-        crate::memory::refill(&mut self.storage, (len * width).div_ceil(8), 0)?;
+        self.reserve_on_host(len, width).map(|()| self.fill())
+    }
+
+    /// As [`Slot::make_on_host`], but nothing may use the elements before [`Slot::fill`].
+    pub fn reserve_on_host(&mut self, len: usize, width: usize) -> nestrel_dsl::Result<()> {
+        crate::memory::make_room(&mut self.storage, (len * width).div_ceil(8))?;
         (self.address, self.len, self.width) = (self.storage.as_mut_ptr() as u64, len, width);
         Ok(())
+    }
+
+    /// Zeroes the elements that are only reserved so far, if there are any.
+    pub fn fill(&mut self) {
+        if self.storage.capacity() > 0 {
+            self.storage.resize((self.len * self.width).div_ceil(8), 0);
+        }
     }
 }

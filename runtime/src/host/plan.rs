@@ -16,8 +16,8 @@ pub struct Plan {
     /// The registers of `Signature::sizes`.
     pub sizes: Vec<Register>,
     pub params: Vec<Binding>,
-    /// The slot and the shape of each result.
-    pub results: Vec<(usize, Box<[Poly]>)>,
+    /// The slot and the shape of each result, and whether the host loads or stores its elements.
+    pub results: Vec<(usize, Box<[Poly]>, bool)>,
     /// The slot of each table, and whether it has a twin.
     pub tables: Vec<(usize, bool)>,
     /// The slots of the fault records.
@@ -108,7 +108,9 @@ impl Plan {
                 }
             })
             .collect();
-        let results = signature.results.iter().map(|&id| (to.slot(id), to.shape(id))).collect();
+        let results = (signature.results.iter())
+            .map(|&id| (to.slot(id), to.shape(id), host.touched.contains(&id)))
+            .collect();
         let (routine, names) = to.finish();
         let tables = (names.arrays.iter().enumerate())
             .filter(|&(_, &id)| matches!(program[id].origin, Origin::Table(_)))

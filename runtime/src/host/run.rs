@@ -100,11 +100,13 @@ impl<'c, 'a> Call<'c, 'a> {
                 slot.resident = Some((table.address(), len));
             }
         }
-        for (slot, shape) in &plan.results {
+        for (slot, shape, touched) in &plan.results {
             recording::refuse("return a result, only write to a buffer")?;
             let width = self.array(*slot).ty.bytes();
             let len = memory::count(self.extents(shape), width)?;
-            self.frame.slots[*slot].make_on_host(len, width)?;
+            // One that is only downloaded gets its pages later, while the device is at work.
+            let make = if *touched { Slot::make_on_host } else { Slot::reserve_on_host };
+            make(&mut self.frame.slots[*slot], len, width)?;
             self.must_wait = true;
         }
         Ok(())
@@ -244,6 +246,7 @@ impl<'c, 'a> Call<'c, 'a> {
     }
 
     fn copy(&mut self, from: usize, to: usize) -> Result<()> {
+        [from, to].into_iter().for_each(|slot| self.frame.slots[slot].fill());
         let (slots, arrays) = (&self.frame.slots, &self.loaded.plan.names.arrays);
         let same_memory = |original: usize, twin: usize| {
             slots[original].resident.is_some()
@@ -289,11 +292,12 @@ impl<'c, 'a> Call<'c, 'a> {
                 };
             }
         }
-        let results = plan.results.iter().enumerate().map(|(position, (slot, shape))| {
+        let results = plan.results.iter().enumerate().map(|(position, (slot, shape, _))| {
             let (ty, shape) = (self.array(*slot).ty, self.extents(shape).collect());
+            self.frame.slots[*slot].fill();
             let storage = &mut self.frame.slots[*slot].storage;
             let returned_again =
-                plan.results[position + 1..].iter().any(|(other, _)| other == slot);
+                plan.results[position + 1..].iter().any(|(other, ..)| other == slot);
             Returned {
                 ty,
                 shape,

@@ -17,27 +17,16 @@ const STORE_BYTES: usize = 8;
 
 impl Kernel<'_> {
     pub fn epilogue(&self, mut sums: Sums<Value>, corner: &Corner, out: &mut Writer<'_>) {
-        let divides =
-            |run: i128| self.product.epilogue.last_axis(1).1.exact_div(&run.into()).is_some();
-        let writes = Effects::of(&self.product.epilogue.code, out.program).writes;
-        let narrowest =
-            writes.iter().map(|&array| out.program[array].ty.bytes()).min().unwrap_or(4);
-        let wanted = STORE_BYTES / narrowest;
-        while let run @ ..8 = sums.patterns[1].digits[1].0
-            && self.plan.unit != Unit::Thread
-            && run < wanted as i128
-            && divides(2 * run)
-            && sums.patterns[1].digits[0].0 % 2 == 0
-        {
-            self.exchange(&mut sums, out);
+        // All lanes take part in a shuffle, so it cannot follow a test of one thread's sums.
+        if self.product.in_order.is_some() {
+            self.lengthen_runs(&mut sums, out);
         }
-        let run = Some(sums.patterns[1].digits[1].0).filter(|&run| divides(run)).unwrap_or(1);
         // Behind its own branch, each result would be computed alone, with nothing to hide latency.
         let room = [0, 1]
             .map(|side| &self.product.extents()[side] - &corner.start[side] - self.plan.tile[side]);
         let condition = out.all_non_negative(room);
         let [then, otherwise] = [true, false]
-            .map(|is_whole| out.nested(|out| self.results(&sums, corner, run, is_whole, out)));
+            .map(|is_whole| out.nested(|out| self.results(sums.clone(), corner, is_whole, out)));
         let usual = vec![StmtKind::If { condition, then, otherwise }.at(out.at)];
         let Some(nest) = &self.product.in_order else { return out.block.extend(usual) };
         let (ty, zero) = (self.product.sum.ty, Value::from(Scalar::zero(self.product.sum.ty)));
@@ -51,15 +40,34 @@ impl Kernel<'_> {
         out.push(StmtKind::If { condition, then: usual, otherwise });
     }
 
-    /// Finishes the sums, `run` columns at a time. Unless the tile `is_whole`, some lie outside.
+    /// Gives each thread neighbouring columns to store together, and says how many.
+    fn lengthen_runs(&self, sums: &mut Sums<Value>, out: &mut Writer<'_>) -> i128 {
+        let divides =
+            |run: i128| self.product.epilogue.last_axis(1).1.exact_div(&run.into()).is_some();
+        let writes = Effects::of(&self.product.epilogue.code, out.program).writes;
+        let narrowest =
+            writes.iter().map(|&array| out.program[array].ty.bytes()).min().unwrap_or(4);
+        let wanted = STORE_BYTES / narrowest;
+        while let run @ ..8 = sums.patterns[1].digits[1].0
+            && self.plan.unit != Unit::Thread
+            && run < wanted as i128
+            && divides(2 * run)
+            && sums.patterns[1].digits[0].0 % 2 == 0
+        {
+            self.exchange(sums, out);
+        }
+        Some(sums.patterns[1].digits[1].0).filter(|&run| divides(run)).unwrap_or(1)
+    }
+
+    /// Finishes the sums. Unless the tile `is_whole`, some lie outside.
     fn results(
         &self,
-        sums: &Sums<Value>,
+        mut sums: Sums<Value>,
         corner: &Corner,
-        run: i128,
         is_whole: bool,
         out: &mut Writer<'_>,
     ) {
+        let run = self.lengthen_runs(&mut sums, out);
         let Piece { axes, code } = &self.product.epilogue;
         let writes = Effects::of(code, out.program).writes;
         let straight = code.iter().take_while(|stmt| {

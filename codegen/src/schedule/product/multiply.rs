@@ -18,6 +18,7 @@ pub struct Pattern {
 }
 
 /// What one thread holds for each of its rows and columns.
+#[derive(Clone)]
 pub struct Sums<T> {
     pub patterns: [Pattern; 2],
     pub cells: Vec<Vec<T>>,
