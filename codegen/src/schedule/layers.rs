@@ -192,7 +192,8 @@ impl Grouper<'_> {
             padded(part, program[array].ty).into_iter().fold(element, i128::saturating_mul)
         };
         let each = network.activations.iter().map(bytes).fold(0, i128::saturating_add);
-        let room = GROUP_BYTES.min(self.gpu.shared_bytes_per_block.into());
+        let alignment = (VECTOR_BYTES * network.activations.len()) as i128;
+        let room = GROUP_BYTES.min(i128::from(self.gpu.shared_bytes_per_block) - alignment);
         (facts.proves(&network.samples) && (1..=room).contains(&each)).then_some(())?;
         let samples = facts.estimate(&network.samples);
         let fills_card = (samples / f64::from(2 * self.gpu.multiprocessors)) as i128;
@@ -231,7 +232,7 @@ impl Network {
         if blocks == Index::ZERO {
             return;
         }
-        let name = free_band(&self.layers[0])[0].name.clone();
+        let name = format!("{} / {group}", free_band(&self.layers[0])[0].name);
         out.repeat(&name, blocks, Mapping::Parallel, |out, block| {
             let mut on_chip = BTreeMap::new();
             for (&array, part) in &self.activations {

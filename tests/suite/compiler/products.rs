@@ -85,6 +85,10 @@ gpu_kernel! {
         } } } }
     }
 
+    fn first_images<N>(x: &[bf16; [N, 64, 28, 28]], w: &[bf16; [96, 64, 3, 3]], y: &mut [bf16; [64, 96, 28, 28]]) {
+        channels_first::<bf16, 1, 1>(&x[..64], w, y);
+    }
+
     fn channels_first<T: Float, const STRIDE: usize, const DILATION: usize, N, H, W, C, F, P, Q>(
         x: &[T; [N, C, H, W]], w: &[T; [F, C, 3, 3]], y: &mut [T; [N, F, P, Q]],
     ) {
@@ -410,6 +414,8 @@ host_tests! {
         let sizes = [("N", 64), ("H", 28), ("W", 28), ("C", 64), ("F", 96), ("P", 28), ("Q", 28)];
         let turned = on_gpu(&channels_first::kernel::<f16, 1, 1>(), &sizes)?.to_string();
         assert!(turned.contains("turns in shared memory") && turned.contains("tensor cores"), "{turned}");
+        let of_many = on_gpu(&first_images::kernel(), &[("N", 200_000)])?;
+        assert_eq!(of_many.launches().len(), 1, "{of_many}");
         let small = on_gpu(&plain::kernel::<f32>(), &[("M", 8), ("K", 8), ("N", 8)])?.to_string();
         assert!(!small.contains("a matrix product"), "{small}");
     }

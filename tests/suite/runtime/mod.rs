@@ -10,6 +10,7 @@ mod graphs;
 mod interop;
 mod kernels;
 mod memory;
+mod released;
 mod threads;
 mod tuning;
 

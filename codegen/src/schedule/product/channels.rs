@@ -21,9 +21,10 @@ use crate::pipeline::Context;
 use crate::rewrite::{Writer, with_body};
 use crate::schedule::VECTOR_BYTES;
 
-/// With fewer terms, or fewer rows or columns, the copies take longer than they save.
+/// With fewer terms, in all or for each element that is copied, the copies take longer than they
+/// save. They are of whole arrays, however little of them the nest reads.
 const MANY_TERMS: f64 = 2e8;
-const MANY_LINES: f64 = 16.0;
+const TERMS_PER_ELEMENT: f64 = 150.0;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     if context.target.gpu().is_some_and(|gpu| gpu.arch >= plan::OLDEST_ARCH) {
@@ -70,10 +71,12 @@ impl Turner<'_> {
             self.filled.contains(&array)
                 && !matches!(self.program[array].space, Space::Shared | Space::Private)
         };
-        let sizes @ [_, rows, columns, _] = plan::sizes(&product, facts);
-        let pays = sizes.iter().product::<f64>() >= MANY_TERMS && rows.min(columns) >= MANY_LINES;
-        (axes.keys().all(can_copy) && self.context.choices.pick(2, pays.into()) == 1)
-            .then_some(axes)
+        let size = |&array: &ArrayId| facts.estimate(&self.program[array].element_count());
+        let copied: f64 = axes.keys().map(size).sum();
+        let terms: f64 = plan::sizes(&product, facts).iter().product();
+        (axes.keys().all(can_copy) && copied <= terms).then_some(())?;
+        let pays = terms >= MANY_TERMS.max(TERMS_PER_ELEMENT * copied);
+        (self.context.choices.pick(2, pays.into()) == 1).then_some(axes)
     }
 }
 
