@@ -144,13 +144,13 @@ device_tests! {
         let shape @ [m, n] = [3, 70_001];
         let (x, mut sums, mut marks, mut last) = (numbers(m * n, 4), vec![0.0; m * n], vec![0; m * n], vec![0.0; m]);
         running(device, &x.shaped(shape)?, &mut sums.shaped_mut(shape)?, &mut marks.shaped_mut(shape)?, &mut last)?;
-        for i in 0..m {
+        for (i, &last) in last.iter().enumerate() {
             let (mut sum, mut top) = (i as f64, -5);
             for (j, at) in (i * n..(i + 1) * n).enumerate() {
                 (sum, top) = (sum + f64::from(x[at]), top.max(x[at] as i16 * (j / 1000) as i16));
                 assert_eq!((sums[at], marks[at]), (sum, if j >= 5000 { top } else { -1 }), "{i}, {j}");
             }
-            assert_eq!(last[i], sum);
+            assert_eq!(last, sum);
         }
     }
 
@@ -170,7 +170,6 @@ device_tests! {
             let (x, mut values, mut places) = (numbers(n, 5), vec![-1.0f32; n], vec![7u32; n]);
             let mut args = [Arg::array(&x), Arg::scalar(3usize), Arg::array_mut(&mut values), Arg::array_mut(&mut places)];
             let end: usize = select::kernel().with_picks(&[shape]).call(device, &mut args)?.scalar(0)?;
-            drop(args);
             let mut expected = vec![(-1.0, 7); 3];
             expected.extend(x.iter().copied().zip(0..).filter(|&(x, _)| x > 2.0));
             assert_eq!(end, expected.len());

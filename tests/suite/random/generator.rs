@@ -87,7 +87,7 @@ pub fn generate(seed: u64) -> nestrel::Result<(Kernel, [usize; 3])> {
     })?;
     // Some take choices that only tuning would.
     let picks = [(); 6].map(|()| seed as usize / 7 % 5);
-    Ok((if seed % 7 == 0 { kernel.with_picks(&picks) } else { kernel }, values))
+    Ok((if seed.is_multiple_of(7) { kernel.with_picks(&picks) } else { kernel }, values))
 }
 
 impl Generator<'_> {
