@@ -414,8 +414,8 @@ host_tests! {
         let sizes = [("N", 64), ("H", 28), ("W", 28), ("C", 64), ("F", 96), ("P", 28), ("Q", 28)];
         let turned = on_gpu(&channels_first::kernel::<f16, 1, 1>(), &sizes)?.to_string();
         assert!(turned.contains("turns in shared memory") && turned.contains("tensor cores"), "{turned}");
-        let of_many = on_gpu(&first_images::kernel(), &[("N", 200_000)])?;
-        assert_eq!(of_many.launches().len(), 1, "{of_many}");
+        let of_many = on_gpu(&first_images::kernel(), &[("N", 200_000)])?.to_string();
+        assert!(!of_many.contains("turns in shared memory") && of_many.contains("tensor cores"), "{of_many}");
         let small = on_gpu(&plain::kernel::<f32>(), &[("M", 8), ("K", 8), ("N", 8)])?.to_string();
         assert!(!small.contains("a matrix product"), "{small}");
     }
