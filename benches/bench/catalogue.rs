@@ -19,10 +19,12 @@ pub enum Variant {
     /// The loops in the other order.
     Swapped,
     F64,
+    /// Rows of 10, of which a stencil gives only the interior, as an array of its own.
+    Dense,
 }
 
 pub struct Workload {
-    /// Such as `softmax` or `softmax/odd`. The peers know it by the part before the slash.
+    /// Such as `softmax` or `softmax/odd`. A peer that has no function for the variant runs the workload's.
     pub name: &'static str,
     pub variant: Option<Variant>,
     /// Whether it counts in the geometric mean of the first group.
@@ -34,6 +36,8 @@ pub struct Workload {
 
 const ALL: &[Variant] =
     &[Variant::Odd, Variant::Short, Variant::Long, Variant::Swapped, Variant::F64];
+const WITH_AN_EDGE: &[Variant] =
+    &[Variant::Odd, Variant::Short, Variant::Dense, Variant::Long, Variant::Swapped, Variant::F64];
 const WITHOUT_ROWS: &[Variant] = &[Variant::Odd, Variant::Swapped, Variant::F64];
 
 const BF16_TOLERANCE: f64 = 1e-2;
@@ -51,7 +55,7 @@ const FIRST_GROUP: &[(&str, f64, Prepare, Prepare, &[Variant])] = &[
     ("column_sum", 2e-5, column_sum::<f32>, column_sum::<f64>, ALL),
     ("softmax", 2e-5, softmax::<f32>, softmax::<f64>, ALL),
     ("layernorm", BF16_TOLERANCE, layernorm::<bf16>, layernorm::<f64>, ALL),
-    ("jacobi", 1e-6, jacobi::<f32>, jacobi::<f64>, ALL),
+    ("jacobi", 1e-6, jacobi::<f32>, jacobi::<f64>, WITH_AN_EDGE),
     ("blur", 1e-6, blur::<f32>, blur::<f64>, ALL),
     ("nbody", 1e-4, nbody::<f32>, nbody::<f64>, WITHOUT_ROWS),
 ];

@@ -64,7 +64,7 @@ impl<'a> Trial<'a> {
     pub fn matrix(&self, base: [usize; 2]) -> [usize; 2] {
         let full = match self.variant {
             Some(Variant::Odd) => [32_771, 4099],
-            Some(Variant::Short) => [10_000_000, 10],
+            Some(Variant::Short | Variant::Dense) => [10_000_000, 10],
             Some(Variant::Long) => [128, 1_000_000],
             _ => base,
         };

@@ -102,8 +102,17 @@ pub fn layernorm<T: Real>(mut trial: Trial) -> Result<Prepared> {
 const GRID: [usize; 2] = [8192, 8192];
 
 pub fn jacobi<T: Real>(mut trial: Trial) -> Result<Prepared> {
-    let shape = trial.matrix(GRID);
-    let (x, y) = (trial.random::<T, _>(shape)?, trial.zeros::<T, _>(shape)?);
+    let shape @ [m, n] = trial.matrix(GRID);
+    let x = trial.random::<T, _>(shape)?;
+    if trial.variant == Some(Variant::Dense) {
+        let y = trial.zeros([m - 2, n - 2])?;
+        return trial.prepare(y, move |device, y| kernels::jacobi_interior(device, &x, y));
+    }
+    // In short rows every sector holds some of the edge, so keeping it is part of the work.
+    let y: DeviceBuffer<T, 2> = match trial.variant {
+        Some(Variant::Short) => trial.random(shape)?,
+        _ => trial.zeros(shape)?,
+    };
     in_either_order!(trial, y = jacobi(x))
 }
 

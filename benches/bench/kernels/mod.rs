@@ -122,6 +122,14 @@ gpu_kernel! {
         }
     }
 
+    pub fn jacobi_interior<T: Float, M, N>(x: &[T; [M, N]], y: &mut [T; [M - 2, N - 2]]) {
+        for i in 1..M - 1 {
+            for j in 1..N - 1 {
+                y[[i - 1, j - 1]] = 0.25 * (x[[i - 1, j]] + x[[i + 1, j]] + x[[i, j - 1]] + x[[i, j + 1]]);
+            }
+        }
+    }
+
     pub fn jacobi_steps<T: Float, M, N>(steps: usize, x: &[T; [M, N]], y: &mut [T; [M, N]]) {
         y.copy_from(x);
         let mut next = *x;

@@ -67,7 +67,9 @@ def transfer(request: Json, device: str) -> Json:
 
 def compare(request: Json, device: str, peers: dict[str, Peer], method: Method) -> Json:
     """Checks Nestrel's sample, then checks and times each peer. One that fails is left out."""
-    name, ours = request["name"].partition("/")[0], request["ours"]
+    name, ours = request["name"], request["ours"]
+    if name not in with_torch.WORKLOADS:
+        name = name.partition("/")[0]
     inputs = [make_input(recipe, device) for recipe in ours["inputs"]]
     reference = Reference(with_torch.reference(name, inputs, ours["steps"]), ours["sample"])
     error = reference.error_of_sample(ours["sample"])

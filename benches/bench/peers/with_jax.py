@@ -22,10 +22,10 @@ def layernorm(x: Array, weight: Array, bias: Array) -> Array:
     return (jax.nn.standardize(wide(x), axis=1, epsilon=1e-5) * weight + bias).astype(x.dtype)
 
 
-def jacobi_step(x: Array) -> Array:
+def jacobi_within(x: Array, y: Array) -> Array:
     m, n = x.shape
     i, j = jnp.arange(m)[:, None], jnp.arange(n)
-    return jnp.where((i > 0) & (i < m - 1) & (j > 0) & (j < n - 1), jnp.pad(jacobi(x), 1), x)
+    return jnp.where((i > 0) & (i < m - 1) & (j > 0) & (j < n - 1), jnp.pad(jacobi(x), 1), y)
 
 
 def nbody(at: Array, mass: Array) -> list[Array]:
@@ -74,11 +74,12 @@ WORKLOADS: dict[str, Callable[..., Any]] = {
     "column_sum": lambda x: x.sum(0),
     "softmax": lambda x: jax.nn.softmax(x, axis=1),
     "layernorm": layernorm,
-    "jacobi": jacobi,
+    **dict.fromkeys(["jacobi", "jacobi/dense"], jacobi),
+    "jacobi/short": jacobi_within,
     "blur": blur,
     "nbody": nbody,
     "prefix_sum": lambda x: x.cumsum(),
-    "jacobi_100": jacobi_step,
+    "jacobi_100": lambda x: jacobi_within(x, x),
     **dict.fromkeys(["sgemm", "dgemm", "gemv", "gemm_bf16", "gemm_bf16_8k"], lambda a, b: a @ b),
     **dict.fromkeys(["gemm_batched", "gemm_skinny", "gemm_odd"], lambda a, b: a @ b),
     "gemm_at": lambda a, b: a.T @ b,
@@ -92,7 +93,7 @@ WORKLOADS: dict[str, Callable[..., Any]] = {
 }
 
 # The output of these replaces their last input, whose memory they may reuse.
-IN_PLACE = {"saxpy"}
+IN_PLACE = {"saxpy", "jacobi/short"}
 
 
 def describe() -> str:

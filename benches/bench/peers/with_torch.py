@@ -16,15 +16,20 @@ def jacobi(x: Tensor) -> Tensor:
     return 0.25 * (x[:-2, 1:-1] + x[2:, 1:-1] + x[1:-1, :-2] + x[1:-1, 2:])
 
 
+def jacobi_into(x: Tensor, y: Tensor) -> Tensor:
+    y[1:-1, 1:-1] = jacobi(x)
+    return y
+
+
 def framed(interior: Tensor) -> Tensor:
     return functional.pad(interior, (1, 1, 1, 1))
 
 
-def jacobi_step(x: Tensor) -> Tensor:
-    """Keeps the edge, in a form that compiles to one pass over the grid."""
+def jacobi_within(x: Tensor, y: Tensor) -> Tensor:
+    """Keeps the edge of `y`, in the form that compiles to the fastest code."""
     m, n = x.shape
     i, j = torch.arange(m, device=x.device)[:, None], torch.arange(n, device=x.device)
-    return torch.where((i > 0) & (i < m - 1) & (j > 0) & (j < n - 1), framed(jacobi(x)), x)
+    return torch.where((i > 0) & (i < m - 1) & (j > 0) & (j < n - 1), framed(jacobi(x)), y)
 
 
 def blur(x: Tensor) -> Tensor:
@@ -82,13 +87,14 @@ WORKLOADS: dict[str, Function] = {
     "column_sum": lambda x: x.sum(0),
     "softmax": lambda x: x.softmax(1),
     "layernorm": lambda x, weight, bias: functional.layer_norm(x, weight.shape, weight, bias),
-    "jacobi": jacobi,
+    **dict.fromkeys(["jacobi", "jacobi/dense"], jacobi),
+    "jacobi/short": jacobi_within,
     "blur": blur,
     "nbody": nbody,
     "prefix_sum": lambda x: x.cumsum(0),
     "histogram": lambda x: torch.histc(x, 256, -1, 1),
     "compaction": lambda x: x.masked_select(x > 0),
-    "jacobi_100": jacobi_step,
+    "jacobi_100": lambda x: jacobi_within(x, x),
     **dict.fromkeys(["sgemm", "dgemm", "gemv", "gemm_bf16", "gemm_bf16_8k"], lambda a, b: a @ b),
     **dict.fromkeys(["gemm_batched", "gemm_skinny", "gemm_odd"], lambda a, b: a @ b),
     "gemm_at": lambda a, b: a.T @ b,
@@ -102,8 +108,9 @@ WORKLOADS: dict[str, Function] = {
     **with_polybench.WORKLOADS,
 }
 
-# What eager PyTorch has a fused kernel for.
-FUSED: dict[str, Function] = {
+# What eager PyTorch does faster in another form.
+EAGER: dict[str, Function] = {
+    "jacobi/short": jacobi_into,
     "gemm_gelu": lambda a, b, bias: torch._addmm_activation(bias, a, b, use_gelu=True),
     **with_polybench.EAGER,
 }
@@ -136,7 +143,7 @@ def configure(device: str) -> str:
 
 
 def eager(name: str, inputs: list[Tensor], steps: int) -> Call:
-    function = FUSED.get(name, WORKLOADS[name])
+    function = EAGER.get(name, WORKLOADS[name])
     graph = inputs[0].is_cuda and name not in ONLY_EAGER
     return Call(lambda: in_steps(function, steps, *inputs), graph=graph)
 
