@@ -34,38 +34,51 @@ impl Effects {
         Self::of(std::slice::from_ref(stmt), program)
     }
 
+    /// Leaves `uses` and `defines` empty, which saves most of the time on unrolled code.
+    pub fn without_variables(block: &[Stmt]) -> Self {
+        let mut effects = Self::default();
+        walk(block, &mut |stmt| effects.add_all_but_variables(stmt));
+        effects
+    }
+
     pub fn add(&mut self, block: &[Stmt], program: &Program) {
         walk(block, &mut |stmt| {
-            match stmt.kind {
-                StmtKind::Check(_) => self.checks = true,
-                StmtKind::Repeat(_) => self.repeats = true,
-                StmtKind::Atomic { ref to, .. } if !self.allocates.contains(&to.array) => {
-                    self.updates.insert(to.array);
-                }
-                StmtKind::Barrier
-                | StmtKind::Shuffle { .. }
-                | StmtKind::Tile(_)
-                | StmtKind::Raise(_)
-                | StmtKind::Print { .. }
-                | StmtKind::Clock(_) => self.waits = true,
-                _ => {}
-            }
+            self.add_all_but_variables(stmt);
             for_each_use(stmt, program, &mut |var| {
                 if !self.defines.contains(&var) {
                     self.uses.insert(var);
                 }
             });
-            stmt.parts(|part| match part {
-                Part::Reads(array) if !self.allocates.contains(array) => {
-                    _ = self.reads.insert(*array)
+            stmt.parts(|part| {
+                if let Part::Defines(var) = part {
+                    self.defines.insert(*var);
                 }
-                Part::Writes(array) if !self.allocates.contains(array) => {
-                    _ = self.writes.insert(*array)
-                }
-                Part::Allocates(array) => _ = self.allocates.insert(*array),
-                Part::Defines(var) => _ = self.defines.insert(*var),
-                _ => {}
             });
+        });
+    }
+
+    fn add_all_but_variables(&mut self, stmt: &Stmt) {
+        match stmt.kind {
+            StmtKind::Check(_) => self.checks = true,
+            StmtKind::Repeat(_) => self.repeats = true,
+            StmtKind::Atomic { ref to, .. } if !self.allocates.contains(&to.array) => {
+                self.updates.insert(to.array);
+            }
+            StmtKind::Barrier
+            | StmtKind::Shuffle { .. }
+            | StmtKind::Tile(_)
+            | StmtKind::Raise(_)
+            | StmtKind::Print { .. }
+            | StmtKind::Clock(_) => self.waits = true,
+            _ => {}
+        }
+        stmt.parts(|part| match part {
+            Part::Reads(array) if !self.allocates.contains(array) => _ = self.reads.insert(*array),
+            Part::Writes(array) if !self.allocates.contains(array) => {
+                _ = self.writes.insert(*array)
+            }
+            Part::Allocates(array) => _ = self.allocates.insert(*array),
+            _ => {}
         });
     }
 

@@ -9,6 +9,8 @@
 //! }                                         }
 //! ```
 
+use std::slice::from_ref;
+
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 use rustc_hash::FxHashSet;
@@ -73,7 +75,7 @@ impl Sweeper<'_> {
         for array in overwritten(&stmt, self.program) {
             self.dead.insert(array, true);
         }
-        let effects = Effects::of_stmt(&stmt, self.program);
+        let effects = Effects::without_variables(from_ref(&stmt));
         match &stmt.kind {
             StmtKind::Store { to, .. } if replaced.len() < MAX_REPLACED => {
                 replaced.push(to.clone())
@@ -93,7 +95,7 @@ impl Sweeper<'_> {
         let mut carried = Vec::new();
         if !matches!(stmt.kind, StmtKind::If { .. }) {
             self.privatise(stmt);
-            let effects = Effects::of_stmt(stmt, self.program);
+            let effects = Effects::without_variables(from_ref(stmt));
             carried.extend(effects.reads.into_iter().chain(effects.updates));
         }
         for inner in stmt.blocks_mut() {
@@ -107,7 +109,7 @@ impl Sweeper<'_> {
 
     fn privatise(&mut self, stmt: &mut Stmt) {
         let StmtKind::For(each) = &mut stmt.kind else { return };
-        let written = Effects::of(&each.body, self.program).writes;
+        let written = Effects::without_variables(&each.body).writes;
         for &array in written.difference(&read_first(&each.body, self.program)) {
             let declared = self.program[array].clone();
             if self.is_dead(array)
