@@ -29,6 +29,8 @@ const BLOCK_GRAIN: f64 = 16_384.0;
 /// The most chunks that one block then combines, and the least iterations in a thread's chunk.
 const MAX_CHUNKS: f64 = 8192.0;
 const THREAD_CHUNK: f64 = 64.0;
+/// An iteration of fewer operations than this waits only for memory.
+const LIGHT: f64 = 10.0;
 /// The shortest scan that several blocks share.
 const MIN_CHAIN: f64 = 16_384.0;
 
@@ -197,8 +199,11 @@ impl Mapper<'_> {
         {
             None
         } else if depth > 0 && by_threads <= by_blocks && !nest.counters.is_empty() {
-            let chunks = (cores * 64.0 / points).min(length / THREAD_CHUNK);
-            (chunks >= 4.0).then(|| power_of_two(length / chunks))
+            let fill = |threads: f64| (cores * threads / points).min(length / THREAD_CHUNK);
+            // Where memory sets the pace, the chunks' results cost more than uneven shares do.
+            let streams = own_work < LIGHT * length && points >= f64::from(MAX_THREADS);
+            let chunks = fill(if streams { 16.0 } else { 64.0 }).max(4.0);
+            (fill(64.0) >= 4.0).then(|| power_of_two(length / chunks))
         } else if scans && inner == 0.0 {
             if points < 2.0 * multiprocessors && length >= MIN_CHAIN {
                 place = Place::Chain;

@@ -225,8 +225,16 @@ impl Model<'_> {
     /// The instructions of each width with which a tile makes a stream's accesses.
     fn accesses(&self, stream: &Stream, tile: &[i128]) -> (Vec<(i64, f64)>, f64) {
         let (mut offsets, mut multiple) = (stream.offsets.clone(), i128::from(stream.multiple));
+        offsets.sort_unstable();
+        offsets.dedup();
         for (axis, &size) in tile.iter().enumerate() {
             let mut stride = stream.strides[axis];
+            if stream.irregular >> axis.min(31) & 1 == 1 {
+                if size == 1 {
+                    continue;
+                }
+                multiple = 1;
+            }
             if self.clamps && !self.divides(axis, size) {
                 // Each point has an address of its own, and each store a branch of its own.
                 multiple = if stream.writes { 1 } else { gcd(multiple, stride.into()) };

@@ -20,7 +20,9 @@ pub struct Stream {
     pub offsets: Vec<i64>,
     /// For each axis, by how many elements the next point's accesses lie further on.
     pub strides: Vec<i64>,
-    /// What everything else in the offsets is a multiple of, or 0 if there is nothing else.
+    /// The axes along which the accesses cannot be foreseen, or may not be reached.
+    pub irregular: Axes,
+    /// What the offsets are a multiple of, apart from the other axes and the constants, or 0.
     pub multiple: i64,
     pub element_bytes: i64,
     pub array_bytes: f64,
@@ -140,13 +142,16 @@ impl Profiler<'_> {
             },
             None => 1,
         };
-        let rest = offset.substitute(&|var| is_axis(var).then_some(Index::ZERO));
+        let irregular = control | indirect;
+        let is_regular = |var| is_axis(var) && self.depends[&var] & irregular == 0;
+        let rest = offset.substitute(&|var| is_regular(var).then_some(Index::ZERO));
         let declared = &self.program[array];
         let linear = self.band.axes.iter().all(|axis| offset.linear_in(axis.var).is_some());
-        let vectorises = declared.aligned && declared.ty != Type::Bool && linear && control == 0;
+        let vectorises = declared.aligned && declared.ty != Type::Bool && linear;
         Stream {
             offsets: Vec::new(),
             strides: self.band.axes.iter().enumerate().map(stride).collect(),
+            irregular,
             multiple: if vectorises { gcd(rest.content(), 16) as i64 } else { 1 },
             element_bytes: declared.ty.bytes() as i64,
             array_bytes: self.facts.estimate(&declared.element_count())
