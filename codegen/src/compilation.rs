@@ -4,14 +4,14 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use nestrel_dsl::ir::{Level, Program, StmtKind};
-use nestrel_dsl::{Assumptions, Error, ErrorKind, Executable, Image, Result, Target};
+use nestrel_dsl::{Assumptions, Error, ErrorKind, Executable, Gpu, Image, Part, Result, Target};
 
 use crate::analysis::effects::contains;
 use crate::analysis::facts::Facts;
 use crate::mlir::session::Session;
 use crate::mlir::{emit, nvptx};
-use crate::pipeline::{Context, Pass, TO_AFFINE, TO_GPU, TO_TILED};
-use crate::{Choices, Explanation, Specialiser};
+use crate::pipeline::{Context, Pass, TO_AFFINE, TO_GPU, TO_TILED, timed};
+use crate::{Choices, Explanation, Specialiser, parts};
 
 const ALL: [&[Pass]; 3] = [TO_AFFINE, TO_TILED, TO_GPU];
 
@@ -85,7 +85,7 @@ impl Compilation {
         Context::new(target, assumptions).facts(program)
     }
 
-    /// Makes the images: for a GPU a cubin, where there is a `ptxas` that can, and PTX.
+    /// Makes the images. Each part of a GPU's code gets a cubin, if a `ptxas` can make it, and PTX.
     pub fn lower(&mut self) -> Result<()> {
         let Executable { program, target, .. } = &self.executable;
         if !contains(&program.body, &|kind| matches!(kind, StmtKind::Launch(_))) {
@@ -94,20 +94,33 @@ impl Compilation {
         self.executable.images = match target.gpu() {
             None => vec![Image::Cpu(emit::cpu_module(program, &mut self.facts()))],
             Some(gpu) => {
-                let module = emit::device_module(program, &mut self.facts());
-                let ptx = nvptx::ptx(&module, gpu).map_err(|error| error.at(&program.sites[0]))?;
-                let cubin = nvptx::cubin(&ptx, gpu)
-                    .inspect_err(|error| tracing::warn!("the driver will compile PTX: {error}"));
-                cubin.ok().map(Image::Cubin).into_iter().chain([Image::Ptx(ptx)]).collect()
+                let lower = |entries: &Vec<String>| self.lower_part(entries, gpu);
+                let parts = parts::at_once(&parts::divide(program), lower);
+                match <[Part; 1]>::try_from(parts.into_iter().collect::<Result<Vec<_>>>()?) {
+                    Ok([whole]) => whole.images,
+                    Err(parts) => vec![Image::Parts(parts)],
+                }
             }
         };
         Ok(())
     }
 
+    fn lower_part(&self, entries: &[String], gpu: &Gpu) -> Result<Part> {
+        let program = &self.executable.program;
+        let wanted = |name: &str| entries.iter().any(|entry| entry == name);
+        let module = timed("emit", || emit::device_module(program, &mut self.facts(), &wanted));
+        let ptx = nvptx::ptx(&module, gpu).map_err(|error| error.at(&program.sites[0]))?;
+        let cubin = nvptx::cubin(&ptx, gpu)
+            .inspect_err(|error| tracing::warn!("the driver will compile PTX: {error}"));
+        let images = cubin.ok().map(Image::Cubin).into_iter().chain([Image::Ptx(ptx)]);
+        Ok(Part { entries: entries.into(), images: images.collect() })
+    }
+
     /// One stage, as text for all but [`Stage::Cubin`].
     pub fn emit(&self, stage: Stage) -> Result<Vec<u8>> {
         let Executable { program, target, assumptions, .. } = &self.executable;
-        let device_module = || emit::device_module(program, &mut self.facts());
+        let device_module =
+            || timed("emit", || emit::device_module(program, &mut self.facts(), &|_| true));
         let module = match (stage, target.gpu()) {
             (Stage::Affine, _) => return Self::affine(&self.source, target),
             (Stage::Tiled, _) => {

@@ -10,6 +10,7 @@ mod compilation;
 mod explain;
 mod import;
 mod mlir;
+mod parts;
 mod passes;
 mod pipeline;
 mod rewrite;
@@ -26,6 +27,10 @@ pub use import::{MAX_MLIR_BYTES, MlirOptions, import};
 pub use mlir::cpu::{CpuCode, CpuEntry};
 pub use mlir::toolkit::Toolkit;
 pub use specialiser::Specialiser;
+
+/// The stack for a thread that compiles: MLIR and our passes recurse over the program. Only the
+/// pages that they touch cost anything.
+pub const STACK_BYTES: usize = 256 << 20;
 
 /// Identifies the compiler and the tools that it found, for cache keys.
 pub fn fingerprint() -> &'static str {

@@ -94,11 +94,9 @@ impl Context {
 
     pub fn run(&mut self, passes: &[Pass], program: &mut Program) -> Result<()> {
         for pass in passes {
-            let start = Instant::now();
-            (pass.run)(program, self)?;
-            tracing::debug!(pass = pass.name, elapsed = ?start.elapsed());
+            timed(pass.name, || (pass.run)(program, self))?;
             tracing::trace!("after {}:\n{program}", pass.name);
-            program.verify(pass.gives).map_err(|error| {
+            timed("verify", || program.verify(pass.gives)).map_err(|error| {
                 let message = format!(
                     "`{}` left a malformed program, which is a bug in Nestrel: {error}",
                     pass.name
@@ -108,4 +106,12 @@ impl Context {
         }
         Ok(())
     }
+}
+
+/// Runs one step of a compilation, and logs how long it took.
+pub fn timed<T>(pass: &str, step: impl FnOnce() -> T) -> T {
+    let start = Instant::now();
+    let result = step();
+    tracing::debug!(pass, elapsed = ?start.elapsed());
+    result
 }

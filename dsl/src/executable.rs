@@ -23,6 +23,17 @@ pub enum Image {
     Ptx(String),
     /// An MLIR module for the CPU's execution engine.
     Cpu(String),
+    /// GPU code that was compiled in pieces. It is the only image of its executable.
+    Parts(Vec<Part>),
+}
+
+/// The code of some of a program's launches.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Part {
+    /// Their names.
+    pub entries: Vec<String>,
+    /// A cubin, PTX or both, best first.
+    pub images: Vec<Image>,
 }
 
 impl Image {
@@ -30,7 +41,13 @@ impl Image {
     pub const HOPPER_ONLY: &str = "sm_90a";
 
     pub fn needs_hopper(&self) -> bool {
-        matches!(self, Self::Ptx(ptx) if Self::is_for_hopper(ptx))
+        match self {
+            Self::Ptx(ptx) => Self::is_for_hopper(ptx),
+            Self::Parts(parts) => {
+                parts.iter().flat_map(|part| &part.images).any(Self::needs_hopper)
+            }
+            Self::Cubin(_) | Self::Cpu(_) => false,
+        }
     }
 
     pub fn is_for_hopper(ptx: &str) -> bool {

@@ -11,5 +11,5 @@ mod target;
 
 pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
-pub use executable::{Assumptions, Executable, Image, Layout, Range};
+pub use executable::{Assumptions, Executable, Image, Layout, Part, Range};
 pub use target::{Gpu, Processor, Target};

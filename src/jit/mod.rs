@@ -9,22 +9,19 @@ mod tune;
 mod variants;
 
 pub use cache::folder as cache_folder;
-use nestrel_codegen::CpuCode;
+use nestrel_codegen::{CpuCode, STACK_BYTES};
 use nestrel_runtime::glue::{CpuEntry, CpuModule};
 pub use tune::Tuned;
 pub use variants::Variants;
 
 use crate::{Error, ErrorKind, Result};
 
-/// MLIR and our passes recurse over the program. Only the pages that they touch cost anything.
-const COMPILER_STACK_BYTES: usize = 256 << 20;
-
 /// Runs the compiler on a thread of its own, where a panic becomes an error.
 fn on_compiler_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
     let fail = |message: String| Error::new(ErrorKind::Compile, message);
     std::thread::scope(|scope| {
         let builder = std::thread::Builder::new().name("nestrel-compiler".into());
-        let thread = (builder.stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, work))
+        let thread = (builder.stack_size(STACK_BYTES).spawn_scoped(scope, work))
             .map_err(|error| fail(format!("could not start the compiler's thread: {error}")))?;
         thread.join().unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);

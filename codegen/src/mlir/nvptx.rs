@@ -7,34 +7,41 @@ use melior::ir::{BlockLike, Module, RegionLike};
 use nestrel_dsl::{Error, ErrorKind, Gpu, Image, Result};
 
 use super::emit::MAP_ALIGNMENT;
+use super::llvm::Kernels;
 use super::mend::mend;
 use super::session::Session;
 use super::toolkit::Toolkit;
+use crate::pipeline::timed;
 
 /// The newest architecture that this LLVM is known to serve. Later cards compile its PTX.
 const NEWEST_ARCH: u32 = 90;
 
-fn to_nvvm<'a>(session: &'a Session, device_module: &str, gpu: &Gpu) -> Result<Module<'a>> {
-    let hopper_only = device_module.contains("= nvvm.wgmma.");
-    let (chip, version) = match hopper_only {
+fn is_hopper_only(device_module: &str) -> bool {
+    device_module.contains("= nvvm.wgmma.")
+}
+
+/// What LLVM compiles for, and the version of PTX.
+fn chip(device_module: &str, gpu: &Gpu) -> (String, u32) {
+    match is_hopper_only(device_module) {
         true => (Image::HOPPER_ONLY.into(), 86),
         false => (format!("sm_{}", gpu.arch.min(NEWEST_ARCH)), 80),
-    };
-    let lower = |merging: &str| {
-        let mut module = session.parse(device_module)?;
-        let passes = format!(
-            "nvvm-attach-target{{chip={chip} features=+ptx{version} O=3}},
-             gpu.module(convert-scf-to-cf, {merging}
-                        convert-gpu-to-nvvm{{use-bare-ptr-memref-call-conv=1}},
-                        convert-vector-to-llvm, convert-nvvm-to-llvm, reconcile-unrealized-casts),
-             ensure-debug-info-scope-on-llvm-func{{emission-kind=DebugDirectivesOnly}}"
-        );
-        session.run(&mut module, &passes).map(|()| module)
-    };
-    // `convert-gpu-to-nvvm` merges equal blocks, and fails without a word after ten rounds of that.
-    let module = lower("")
-        .or_else(|_| lower("canonicalize{region-simplify=aggressive max-iterations=10000},"))?;
-    if hopper_only {
+    }
+}
+
+fn to_nvvm<'a>(session: &'a Session, device_module: &str, gpu: &Gpu) -> Result<Module<'a>> {
+    let (chip, version) = chip(device_module, gpu);
+    let mut module = timed("parse", || session.parse(device_module))?;
+    // Loops and branches are lowered last. The first two passes would merge blocks that differ only
+    // in their arrays, which moves those from registers to memory.
+    let passes = format!(
+        "nvvm-attach-target{{chip={chip} features=+ptx{version} O=3}},
+         gpu.module(convert-gpu-to-nvvm{{use-bare-ptr-memref-call-conv=1}}, convert-vector-to-llvm,
+                    convert-nvvm-to-llvm, convert-scf-to-cf, convert-arith-to-llvm),
+         convert-cf-to-llvm, reconcile-unrealized-casts,
+         ensure-debug-info-scope-on-llvm-func{{emission-kind=DebugDirectivesOnly}}"
+    );
+    timed("nvvm", || session.run(&mut module, &passes))?;
+    if is_hopper_only(device_module) {
         pass_maps_by_value(session, &module);
     }
     Ok(module)
@@ -62,46 +69,33 @@ pub fn nvvm(device_module: &str, gpu: &Gpu) -> Result<String> {
 
 pub fn ptx(device_module: &str, gpu: &Gpu) -> Result<String> {
     let session = Session::new();
-    let mut module = to_nvvm(&session, device_module, gpu)?;
-    // The path goes into the text of a pass option, so one that could be read as more is left out.
-    let plain = |path: &&str| !path.contains(['"', '\'', '{', '}', ',', '\\']);
-    let libdevice = Toolkit::get().libdevice.as_ref().and_then(|path| path.to_str()).filter(plain);
-    let link = libdevice.map(|path| format!("l=\"{path}\"")).unwrap_or_default();
-    session.run(&mut module, &format!("gpu-module-to-binary{{format=isa {link}}}"))?;
-    let ptx =
-        assembly(&module.as_operation().to_string()).ok_or_else(|| session.failure("make PTX"))?;
-    let missing = ptx
-        .lines()
-        .filter(|line| line.starts_with(".extern .func"))
-        .find_map(|line| line.split_once("__nv_"));
-    match missing {
-        None => Ok(mend(&ptx)),
-        Some((_, function)) => {
-            let message = format!(
-                "the kernel uses `{}`, which needs NVIDIA's libdevice; {}",
-                function.trim(),
-                Toolkit::ADVICE
-            );
-            Err(Error::new(ErrorKind::Compile, message))
-        }
-    }
+    let module = to_nvvm(&session, device_module, gpu)?;
+    let failure = |why: String| session.failure(&format!("make PTX ({why})"));
+    let (chip, version) = chip(device_module, gpu);
+    let translate = || {
+        let kernels = module.body().first_operation().ok_or("there are no kernels")?;
+        Kernels::new(kernels, &chip, version)
+    };
+    let mut kernels = timed("translate", translate).map_err(failure)?;
+    timed("link", || link_libdevice(&mut kernels))?;
+    timed("optimise", || kernels.optimise()).map_err(failure)?;
+    timed("select", || kernels.into_ptx()).map(|ptx| mend(&ptx)).map_err(failure)
 }
 
-/// The text in the `assembly` field of a printed `gpu.binary`.
-fn assembly(module: &str) -> Option<String> {
-    let (mut rest, mut bytes) = (module.split_once("assembly = \"")?.1.as_bytes(), Vec::new());
-    loop {
-        let (byte, used) = match rest {
-            [b'"', ..] => return String::from_utf8(bytes).ok(),
-            [b'\\', b'\\', ..] => (b'\\', 2),
-            [b'\\', digits @ ..] => {
-                (u8::from_str_radix(str::from_utf8(digits.get(..2)?).ok()?, 16).ok()?, 3)
-            }
-            _ => (*rest.first()?, 1),
-        };
-        bytes.extend((byte != 0).then_some(byte));
-        rest = &rest[used..];
-    }
+fn link_libdevice(kernels: &mut Kernels) -> Result<()> {
+    let missing = |kernels: &Kernels| {
+        kernels.imports().iter().find_map(|name| name.strip_prefix("__nv_").map(String::from))
+    };
+    let Some(function) = missing(kernels) else { return Ok(()) };
+    let problem = match &Toolkit::get().libdevice {
+        None => format!("the kernel uses `{function}`, which needs NVIDIA's libdevice"),
+        Some(path) => match kernels.link(path).map(|()| missing(kernels)) {
+            Ok(None) => return Ok(()),
+            Ok(Some(function)) => format!("{} has no `{function}`", path.display()),
+            Err(why) => format!("cannot read {}: {why}", path.display()),
+        },
+    };
+    Err(Error::new(ErrorKind::Compile, format!("{problem}; {}", Toolkit::ADVICE)))
 }
 
 pub fn cubin(ptx: &str, gpu: &Gpu) -> Result<Vec<u8>> {
@@ -129,5 +123,5 @@ pub fn cubin(ptx: &str, gpu: &Gpu) -> Result<Vec<u8>> {
         }
         std::fs::read(folder.path().join("kernel.cubin"))
     };
-    run().map_err(|error| failure(format!("{} failed: {error}", ptxas.display())))
+    timed("ptxas", run).map_err(|error| failure(format!("{} failed: {error}", ptxas.display())))
 }

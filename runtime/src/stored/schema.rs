@@ -6,7 +6,7 @@
 
 use nestrel_dsl::ir::*;
 use nestrel_dsl::{
-    Assumptions, ErrorKind, Executable, Gpu, Image, Layout, Processor, Range, Target,
+    Assumptions, ErrorKind, Executable, Gpu, Image, Layout, Part, Processor, Range, Target,
 };
 
 use super::codec::{Reader, Stored, Writer, choices, records, stored_as};
@@ -21,6 +21,7 @@ stored_as! {
 
 records! {
     Executable { program, assumptions, target, images }
+    Part { entries, images }
     Assumptions { ranges, layouts }
     Range { min, max, multiple }
     Gpu {
@@ -53,7 +54,7 @@ records! {
 }
 
 choices! {
-    Image { 0 Cubin(bytes), 1 Ptx(text), 2 Cpu(text) }
+    Image { 0 Cubin(bytes), 1 Ptx(text), 2 Cpu(text), 3 Parts(parts) }
     Layout { 0 Aligned, 1 Dense, 2 Strided }
     Processor { 0 Cpu { cores }, 1 Gpu(gpu) }
     ParamKind { 0 Scalar(var), 1 Array { array, shape, writable } }

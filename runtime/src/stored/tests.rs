@@ -1,13 +1,14 @@
 use nestrel_dsl::ir::*;
-use nestrel_dsl::{Image, Layout, Range};
+use nestrel_dsl::{Image, Layout, Part, Range};
 
 use super::packed::Packed;
 use super::precompiled::Entries;
 use super::*;
 use crate::sketch::{Sketch, at, constant, simulate};
 
-/// Written by the first release. It must never be replaced.
+/// Written by the first release. They must never be replaced.
 const VERSION_1: &[u8] = include_bytes!("version-1.nestrel");
+const VERSION_1_PARTS: &[u8] = include_bytes!("version-1-parts.nestrel");
 
 fn sample() -> Entries {
     let mut s = Sketch::new();
@@ -39,6 +40,20 @@ fn a_file_of_version_1_opens_and_runs() {
     assert_eq!(format!("{entries:?}"), format!("{:?}", sample()));
     let out = simulate(&entries[0].1[0]).unwrap();
     assert_eq!([out[0], out[63]], [4, 100]);
+}
+
+#[test]
+fn code_in_parts_of_version_1_opens() {
+    let part = |entries: &[&str], ptx: &str| Part {
+        entries: entries.iter().map(|&name| name.into()).collect(),
+        images: vec![Image::Cubin(vec![1, 2]), Image::Ptx(ptx.into())],
+    };
+    let parts = vec![part(&["k_0", "k_2"], ".target sm_90"), part(&["k_1"], ".target sm_90a")];
+    let mut expected = sample();
+    expected[0].1[0].images = vec![Image::Parts(parts)];
+    let Packed::<Entries>(entries) = unseal(VERSION_1_PARTS).unwrap();
+    assert_eq!(format!("{entries:?}"), format!("{expected:?}"));
+    assert!(entries[0].1[0].images[0].needs_hopper());
 }
 
 #[test]

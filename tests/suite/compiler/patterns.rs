@@ -257,6 +257,15 @@ host_tests! {
         assert_eq!(on_gpu(&strict_sum::kernel(), &long)?.serial_loops().len(), 1);
     }
 
+    /// Whole chunks and the last one end in the same code, on registers of their own.
+    fn partial_results_stay_in_registers() {
+        let (long, wide) = ([("N", 1 << 28)], [("M", 16384), ("N", 16384)]);
+        for (kernel, sizes) in [(statistics::kernel(), &long[..]), (extremes::kernel(), &long), (sums::kernel(), &wide)] {
+            let ptx = String::from_utf8(kernel.emit(&Target::sm_90(), sizes, nestrel::Stage::Ptx)?)?;
+            assert!(!ptx.contains(".local"), "{ptx}");
+        }
+    }
+
     fn a_row_is_read_once() {
         let ptx = softmax::kernel().emit(&Target::sm_90(), &[("M", 4096), ("N", 4096)], nestrel::Stage::Ptx)?;
         let ptx = String::from_utf8(ptx)?;

@@ -27,6 +27,20 @@ fn is_child() -> bool {
     std::env::var_os(COMPLAINT).is_some()
 }
 
+/// Holds what the error of compiling `sine` has to say, if the toolkit has a libdevice.
+const ABOUT_LIBDEVICE: &str = "NESTREL_TEST_LIBDEVICE";
+
+fn with_libdevice(contents: &[u8]) -> Outcome {
+    let folder = tempdir()?;
+    let file = folder.path().join("nvvm/libdevice/libdevice.10.bc");
+    fs::create_dir_all(folder.path().join("nvvm/libdevice"))?;
+    fs::write(&file, contents)?;
+    let mut process = child("compiler::toolkit::one_broken_toolkit");
+    process.env("NESTREL_CUDA_TOOLKIT", folder.path()).env(COMPLAINT, ADVICE);
+    passed(process.env(ABOUT_LIBDEVICE, format!("cannot read {}: ", file.display())).output());
+    Ok(())
+}
+
 fn with_toolkit(folder: &Path, complaint: &str) {
     let mut process = child("compiler::toolkit::one_broken_toolkit");
     passed(process.env("NESTREL_CUDA_TOOLKIT", folder).env(COMPLAINT, complaint).output());
@@ -43,12 +57,13 @@ fn with_ptxas(script: &str, mode: u32, complaint: &str) -> Outcome {
 }
 
 host_tests! {
-    /// The tests below run this one. None of their toolkits has libdevice.
+    /// The tests below run this one. None of their toolkits has a libdevice that works.
     fn one_broken_toolkit() if is_child {
         let target = Target::sm_90();
+        let missing = format!("`sinf`, which needs NVIDIA's libdevice; {ADVICE}");
         let refusals = [
             (saxpy::kernel().emit(&target, &[], Stage::Cubin), std::env::var(COMPLAINT)?),
-            (sine::kernel().compile(&target).map(|_| Vec::new()), format!("`sinf`, which needs NVIDIA's libdevice; {ADVICE}")),
+            (sine::kernel().compile(&target).map(|_| Vec::new()), std::env::var(ABOUT_LIBDEVICE).unwrap_or(missing)),
         ];
         for (outcome, words) in refusals {
             let error = outcome.unwrap_err();
@@ -66,6 +81,12 @@ host_tests! {
 
     fn no_toolkit() {
         with_toolkit(tempdir()?.path(), &format!("a cubin needs `ptxas`; {ADVICE}"));
+    }
+
+    fn a_damaged_libdevice() {
+        for contents in [&b""[..], b"no bitcode at all", b"BC\xc0\xde\x35\x14\0\0\x05\0\0\0"] {
+            with_libdevice(contents)?;
+        }
     }
 
     fn a_ptxas_that_fails() {

@@ -114,7 +114,7 @@ device_tests! {
 }
 
 host_tests! {
-    /// Seed 333 has long chains of equal blocks, which MLIR merges slowly.
+    /// Seed 333 has long chains of equal blocks, which MLIR gives up on if it is left to merge them.
     fn programs_lower_to_ptx() {
         for seed in 328..340 {
             let (kernel, [a, b, c]) = generate(seed)?;

@@ -18,6 +18,8 @@ pub const MAP_ALIGNMENT: &str = "llvm.align = 64 : i64";
 const SHARED_MEMORY: &str = "llvm.mlir.global external @shared_memory() \
     {addr_space = 3 : i32, alignment = 16 : i64} : !llvm.array<0 x i8>";
 
+type Wanted<'a> = &'a dyn Fn(&str) -> bool;
+
 /// The program as one function, after its tables and the kernels that it launches, if any. If
 /// `flat`, its accesses have been flattened.
 pub fn whole_module(program: &Program, facts: &mut Facts, flat: bool) -> String {
@@ -29,7 +31,7 @@ pub fn whole_module(program: &Program, facts: &mut Facts, flat: bool) -> String 
     });
     emitter.region(|this| {
         if this.launches {
-            this.gpu_module();
+            this.gpu_module(&|_| true);
         }
         this.function();
         this.declare_imports();
@@ -38,11 +40,11 @@ pub fn whole_module(program: &Program, facts: &mut Facts, flat: bool) -> String 
     emitter.finish()
 }
 
-/// Only the `gpu.module` of [`whole_module`].
-pub fn device_module(program: &Program, facts: &mut Facts) -> String {
+/// Only the `gpu.module` of [`whole_module`], with the launches whose names are `wanted`.
+pub fn device_module(program: &Program, facts: &mut Facts, wanted: Wanted<'_>) -> String {
     let mut emitter = Emitter::new(program, facts, true);
     emitter.line("module attributes {gpu.container_module} {");
-    emitter.region(Emitter::gpu_module);
+    emitter.region(|this| this.gpu_module(wanted));
     emitter.line("}");
     emitter.finish()
 }
@@ -52,7 +54,7 @@ pub fn cpu_module(program: &Program, facts: &mut Facts) -> String {
     let mut emitter = Emitter::new(program, facts, true);
     emitter.line("module {");
     emitter.region(|this| {
-        this.entries(Side::Cpu);
+        this.entries(Side::Cpu, &|_| true);
         this.declare_imports();
     });
     emitter.line("}");
@@ -64,24 +66,26 @@ impl Emitter<'_> {
         std::mem::take(&mut self.imports).iter().for_each(|declaration| self.line(declaration));
     }
 
-    fn gpu_module(&mut self) {
+    fn gpu_module(&mut self, wanted: Wanted<'_>) {
         self.line(&format!("gpu.module @{MODULE} {{"));
         self.region(|this| {
             let shares = |kind: &StmtKind| matches!(kind, StmtKind::Launch(launch) if !launch.shared.is_empty());
             if contains(&this.program.body, &shares) {
                 this.line(SHARED_MEMORY);
             }
-            this.entries(Side::Gpu);
+            this.entries(Side::Gpu, wanted);
             this.declare_imports();
         });
         self.line("}");
     }
 
-    fn entries(&mut self, side: Side) {
+    fn entries(&mut self, side: Side, wanted: Wanted<'_>) {
         self.side = side;
         let mut host_facts = self.facts.clone();
         inspect(&self.program.body, &mut host_facts, &mut |stmt, facts| {
-            if let StmtKind::Launch(launch) = &stmt.kind {
+            if let StmtKind::Launch(launch) = &stmt.kind
+                && wanted(&launch.name)
+            {
                 std::mem::swap(self.facts, facts);
                 self.at = stmt.at;
                 self.entry(stmt, launch);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use cudarc::driver::sys::{self, CUfunction_attribute as Attribute, CUjit_option};
 use cudarc::driver::{CudaContext, result};
 use nestrel_dsl::{Error, ErrorKind, Gpu, Image, Result};
+use rustc_hash::FxHashMap;
 
 use super::{Checked, bind, enter};
 use crate::backend::{Code, Grid};
@@ -16,13 +17,15 @@ use crate::stream::Stream;
 /// The shared memory that a block can have without opting in to more.
 const DEFAULT_SHARED_BYTES: i128 = 48 << 10;
 
+/// An entry, and the registers that each of its threads needs.
+type Function = (sys::CUfunction, u32);
+
 pub struct Module {
     context: Arc<CudaContext>,
     gpu: Gpu,
-    /// Null where nothing is launched.
-    handle: sys::CUmodule,
-    /// The entry of each launch, and the registers that each of its threads needs.
-    functions: Vec<(sys::CUfunction, u32)>,
+    handles: Vec<sys::CUmodule>,
+    /// One for each launch.
+    functions: Vec<Function>,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
@@ -31,35 +34,58 @@ unsafe impl Send for Module {}
 unsafe impl Sync for Module {}
 
 impl Module {
-    /// Loads the first image that the driver accepts.
     pub fn load(
         context: &Arc<CudaContext>,
         gpu: &Gpu,
         plan: &Plan,
         images: &[Image],
     ) -> Result<Self> {
-        let empty = || {
-            let (context, gpu) = (context.clone(), gpu.clone());
-            Self { context, gpu, handle: null_mut(), functions: Vec::new() }
-        };
+        let (context, gpu) = (context.clone(), gpu.clone());
+        let mut module = Self { context, gpu, handles: Vec::new(), functions: Vec::new() };
         if plan.launches.is_empty() {
-            return Ok(empty());
+            return Ok(module);
         }
-        bind(context)?;
+        bind(&module.context)?;
+        let mut functions = FxHashMap::default();
+        let parts = match images {
+            [Image::Parts(parts)] => {
+                parts.iter().map(|part| (Some(&part.entries), &part.images[..])).collect()
+            }
+            whole => vec![(None, whole)],
+        };
+        for (entries, images) in parts {
+            let is_here = |launch: &&LaunchPlan| {
+                entries
+                    .is_none_or(|entries| entries.iter().any(|name| **name == *launch.launch.name))
+            };
+            let launches: Vec<_> = plan.launches.iter().filter(is_here).collect();
+            let names = launches.iter().map(|launch| &launch.launch.name);
+            functions.extend(names.zip(module.load_part(&launches, images)?));
+        }
+        for LaunchPlan { launch, .. } in &plan.launches {
+            module.functions.push(*functions.get(&launch.name).ok_or_else(|| {
+                Error::new(
+                    ErrorKind::Compile,
+                    format!("there is no GPU code for `{}`", launch.name),
+                )
+            })?);
+        }
+        Ok(module)
+    }
+
+    /// Finds these launches in the first image that the driver accepts.
+    fn load_part(&mut self, launches: &[&LaunchPlan], images: &[Image]) -> Result<Vec<Function>> {
         let mut refusals = String::new();
         for image in images {
             let (form, bytes) = match image {
                 Image::Cubin(bytes) => ("the cubin", &bytes[..]),
                 Image::Ptx(text) => ("the PTX", text.as_bytes()),
-                Image::Cpu(_) => continue,
+                Image::Cpu(_) | Image::Parts(_) => continue,
             };
             // A driver that loads lazily may refuse an image only when asked for an entry.
             let loaded = load_image(form, bytes).and_then(|handle| {
-                let mut module = empty();
-                module.handle = handle;
-                let functions = plan.launches.iter().map(|launch| module.function(launch));
-                module.functions = functions.collect::<Result<_>>()?;
-                Ok(module)
+                self.handles.push(handle);
+                launches.iter().map(|launch| self.function(handle, launch)).collect()
             });
             match loaded {
                 Err(error) if error.kind() != ErrorKind::OutOfMemory => {
@@ -110,12 +136,16 @@ impl Module {
         })
     }
 
-    fn function(&self, LaunchPlan { launch, .. }: &LaunchPlan) -> Result<(sys::CUfunction, u32)> {
+    fn function(
+        &self,
+        handle: sys::CUmodule,
+        LaunchPlan { launch, .. }: &LaunchPlan,
+    ) -> Result<Function> {
         use result::function::{get_function_attribute, set_function_attribute};
         let name = CString::new(launch.name.as_bytes()).unwrap_or_default();
         // SAFETY: the module is loaded, and owns the function for as long.
         unsafe {
-            let function = result::module::get_function(self.handle, name)
+            let function = result::module::get_function(handle, name)
                 .or_fail(&format!("find `{}` in its image", launch.name))?;
             let read =
                 |attribute| get_function_attribute(function, attribute).or_fail("inspect a kernel");
@@ -190,10 +220,12 @@ impl Code for Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        if !self.handle.is_null() && bind(&self.context).is_ok() {
-            // SAFETY: once the context is idle, nothing runs the module's code.
-            let _ = result::ctx::synchronize()
-                .and_then(|()| unsafe { result::module::unload(self.handle) });
+        let is_idle = || bind(&self.context).is_ok() && result::ctx::synchronize().is_ok();
+        if !self.handles.is_empty() && is_idle() {
+            for &handle in &self.handles {
+                // SAFETY: the context is idle, so nothing runs the module's code.
+                let _ = unsafe { result::module::unload(handle) };
+            }
         }
     }
 }
