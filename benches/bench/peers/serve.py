@@ -22,6 +22,9 @@ from torch import Tensor
 # Takes a workload's name, inputs and steps. Gives None for a workload that the peer does not have.
 Peer = Callable[[str, list[Tensor], int], Call | None]
 
+# By peer, function and inputs. A row that repeats an earlier one's work would time a cache hit.
+FIRST_CALLS: dict[tuple[object, ...], float] = {}
+
 
 def start_peers(setup: Json) -> tuple[dict[str, Peer], str]:
     """The peers that were chosen and could start, and a description of them."""
@@ -74,12 +77,14 @@ def compare(request: Json, device: str, peers: dict[str, Peer], method: Method) 
     reference = Reference(with_torch.reference(name, inputs, ours["steps"]), ours["sample"])
     error = reference.error_of_sample(ours["sample"])
 
-    def measure(call: Call) -> Json:
+    def measure(label: str, call: Call) -> Json:
         wait_for_torch()
         start = time.perf_counter()
         output = call.run()
         call.wait()
-        first_call_ms = (time.perf_counter() - start) * 1e3 if call.compiles else None
+        elapsed_ms = (time.perf_counter() - start) * 1e3
+        work = (label, with_torch.WORKLOADS[name], *((each.shape, each.dtype) for each in inputs))
+        first_call_ms = FIRST_CALLS.setdefault(work, elapsed_ms) if call.compiles else None
         error = reference.error_of(with_torch.comparable(name, call.read(output)))
         del output
         if not error <= request["tolerance"]:
@@ -90,7 +95,7 @@ def compare(request: Json, device: str, peers: dict[str, Peer], method: Method) 
     for label, prepare in peers.items():
         try:
             if call := prepare(name, [each.clone() for each in inputs], ours["steps"]):
-                results.append({"name": label, **measure(call)})
+                results.append({"name": label, **measure(label, call)})
         except Exception as cause:
             failures.append(f"{label} is left out: {str(cause)[:1000]}")
     finite = error if math.isfinite(error) else None
