@@ -28,6 +28,8 @@ const CACHED_BYTES: f64 = 64.0 * 1024.0;
 /// Cycles that a load takes the first time, and in later rounds of a loop.
 const FIRST_LATENCY: f64 = 600.0;
 const LATENCY: f64 = 150.0;
+/// The threads that keep a multiprocessor busy when each waits for memory.
+const AMPLE_THREADS: f64 = 1024.0;
 /// The threads over which reuse is counted.
 const NEIGHBOURS: usize = 128;
 /// The lanes of the CPU's vectors.
@@ -119,6 +121,13 @@ pub fn best(
 impl Model<'_> {
     fn divides(&self, axis: usize, size: i128) -> bool {
         self.band.axes[axis].count.exact_div(&size.into()).is_some()
+    }
+
+    /// Whether the band fills the card, in rows as long as a block. Where it does not, vectors
+    /// under a branch or in a loop cost more in lost threads than they save.
+    fn has_threads_to_spare(&self) -> bool {
+        self.counts.last().is_some_and(|&row| row >= f64::from(MAX_THREADS))
+            && self.counts.iter().product::<f64>() >= AMPLE_THREADS * self.multiprocessors
     }
 
     /// The tiles worth weighing: along one axis or two, and within the limits.
@@ -230,7 +239,7 @@ impl Model<'_> {
         for (axis, &size) in tile.iter().enumerate() {
             let mut stride = stream.strides[axis];
             if stream.irregular >> axis.min(31) & 1 == 1 {
-                if size == 1 {
+                if size == 1 && self.has_threads_to_spare() {
                     continue;
                 }
                 multiple = 1;
