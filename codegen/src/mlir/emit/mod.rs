@@ -106,6 +106,8 @@ struct Emitter<'a> {
     computed: Scoped<Computed, Ssa>,
     /// The declarations of the functions that are called.
     imports: BTreeSet<String>,
+    /// The fields of each `!record` type.
+    records: Vec<String>,
 }
 
 impl<'a> Emitter<'a> {
@@ -135,6 +137,7 @@ impl<'a> Emitter<'a> {
             maps: Vec::new(),
             computed: Scoped::default(),
             imports: BTreeSet::new(),
+            records: Vec::new(),
         }
     }
 
@@ -221,7 +224,7 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    /// The finished text, with the locations that it refers to.
+    /// The finished text, with the types and the locations that it refers to.
     fn finish(mut self) -> String {
         let mut sites: Vec<_> = self.sites.iter().map(|site| site.0).collect();
         sites.sort_unstable();
@@ -234,7 +237,8 @@ impl<'a> Emitter<'a> {
             let file: String = file.chars().map(plain).collect();
             let _ = writeln!(self.text, "#at{id} = loc(\"{file}\":{line}:{column})");
         }
-        self.text
+        let alias = |(number, fields)| format!("!record{number} = !llvm.struct<({fields})>\n");
+        self.records.iter().enumerate().map(alias).collect::<String>() + &self.text
     }
 }
 

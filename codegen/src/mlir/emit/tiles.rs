@@ -128,8 +128,14 @@ impl Emitter<'_> {
         }
     }
 
-    fn record_type(&self, fields: &[Var]) -> String {
-        format!("!llvm.struct<({})>", list(fields.iter().map(|var| self.type_name(var.ty))))
+    /// An alias, since the type stands on a line for each of its fields.
+    fn record_type(&mut self, fields: &[Var]) -> String {
+        let ty = list(fields.iter().map(|var| self.type_name(var.ty)));
+        let number = self.records.iter().position(|known| *known == ty).unwrap_or_else(|| {
+            self.records.push(ty);
+            self.records.len() - 1
+        });
+        format!("!record{number}")
     }
 
     fn unpack(&mut self, record: Ssa, fields: &[Var]) {
