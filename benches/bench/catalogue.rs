@@ -24,7 +24,8 @@ pub enum Variant {
 }
 
 pub struct Workload {
-    /// Such as `softmax` or `softmax/odd`. A peer that has no function for the variant runs the workload's.
+    /// Such as `softmax` or `softmax/odd`. A peer with no function of that name goes by the part
+    /// before the slash.
     pub name: &'static str,
     pub variant: Option<Variant>,
     /// Whether it counts in the geometric mean of the first group.

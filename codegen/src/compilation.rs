@@ -10,7 +10,8 @@ use crate::analysis::effects::contains;
 use crate::analysis::facts::Facts;
 use crate::mlir::session::Session;
 use crate::mlir::{emit, nvptx};
-use crate::pipeline::{Context, Pass, TO_AFFINE, TO_GPU, TO_TILED, timed};
+use crate::pipeline::{Context, Pass, TO_AFFINE, TO_GPU, TO_TILED};
+use crate::timing::timed;
 use crate::{Choices, Explanation, Specialiser, parts};
 
 const ALL: [&[Pass]; 3] = [TO_AFFINE, TO_TILED, TO_GPU];

@@ -17,6 +17,7 @@ mod rewrite;
 mod schedule;
 mod scoped;
 mod specialiser;
+mod timing;
 
 use std::sync::OnceLock;
 

@@ -2,10 +2,11 @@
 
 use std::cmp::Reverse;
 use std::num::NonZero;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use nestrel_dsl::ir::*;
+use rayon::ThreadPoolBuilder;
+use rayon::prelude::*;
 
 use crate::STACK_BYTES;
 
@@ -46,27 +47,14 @@ fn balance(mut launches: Vec<(usize, String)>) -> Vec<Vec<String>> {
     parts.into_iter().map(|(_, names)| names).collect()
 }
 
-/// Does `work` for each item, on this thread and on as many others as there are cores for.
+/// Does `work` for each item: on as many threads as there are cores for, or else on this one.
 pub fn at_once<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let next = AtomicUsize::new(0);
-    let take_turns = || -> Vec<_> {
-        let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&at| at < items.len());
-        std::iter::from_fn(take).map(|at| (at, work(&items[at]))).collect()
-    };
-    let cores = thread::available_parallelism().map_or(1, NonZero::get);
-    let mut done = thread::scope(|scope| {
-        // A thread that cannot start leaves its share to the others.
-        let start =
-            |_| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, take_turns).ok();
-        let helpers: Vec<_> = (1..items.len().min(cores)).filter_map(start).collect();
-        let mut done = take_turns();
-        for helper in helpers {
-            done.extend(helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        }
-        done
-    });
-    done.sort_by_key(|&(at, _)| at);
-    done.into_iter().map(|(_, result)| result).collect()
+    let threads = items.len().min(thread::available_parallelism().map_or(1, NonZero::get));
+    let builder = ThreadPoolBuilder::new().num_threads(threads).stack_size(STACK_BYTES);
+    match (threads > 1).then(|| builder.build()) {
+        Some(Ok(pool)) => pool.install(|| items.par_iter().with_max_len(1).map(&work).collect()),
+        _ => items.iter().map(work).collect(),
+    }
 }
 
 #[cfg(test)]

@@ -1,7 +1,5 @@
 //! The whole compiler, as one list of passes. The program is verified after each.
 
-use std::time::Instant;
-
 use nestrel_dsl::ir::{ArrayId, Level, MAX_COUNT, Program};
 use nestrel_dsl::{Assumptions, Error, ErrorKind, Result, Target};
 
@@ -11,6 +9,7 @@ use crate::analysis::interval::Interval;
 use crate::explain::{self, Notes};
 use crate::passes::*;
 use crate::schedule::*;
+use crate::timing::timed;
 
 pub struct Pass {
     name: &'static str,
@@ -106,12 +105,4 @@ impl Context {
         }
         Ok(())
     }
-}
-
-/// Runs one step of a compilation, and logs how long it took.
-pub fn timed<T>(pass: &str, step: impl FnOnce() -> T) -> T {
-    let start = Instant::now();
-    let result = step();
-    tracing::debug!(pass, elapsed = ?start.elapsed());
-    result
 }

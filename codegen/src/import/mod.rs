@@ -28,8 +28,6 @@ use nestrel_dsl::{Error, ErrorKind, Result};
 
 /// The size of the largest file that is imported.
 pub const MAX_MLIR_BYTES: usize = 1 << 30;
-/// MLIR's parser and the importer recurse, and the caller's thread may have little stack.
-const STACK_BYTES: usize = 256 << 20;
 
 /// How to import an MLIR file.
 #[derive(Clone, Debug)]
@@ -82,7 +80,8 @@ pub fn import(source: &[u8], options: &MlirOptions) -> Result<Program> {
         program.verify(Level::InOrder).map(|()| program)
     };
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, work);
+        let thread =
+            std::thread::Builder::new().stack_size(crate::STACK_BYTES).spawn_scoped(scope, work);
         let thread =
             thread.map_err(|error| Error::new(ErrorKind::OutOfMemory, error.to_string()))?;
         thread

@@ -11,7 +11,7 @@ use super::llvm::Kernels;
 use super::mend::mend;
 use super::session::Session;
 use super::toolkit::Toolkit;
-use crate::pipeline::timed;
+use crate::timing::timed;
 
 /// The newest architecture that this LLVM is known to serve. Later cards compile its PTX.
 const NEWEST_ARCH: u32 = 90;

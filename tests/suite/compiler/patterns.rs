@@ -58,6 +58,15 @@ gpu_kernel! {
         total
     }
 
+    fn column_moments<M, N>(x: &[f32; [M, N]], sums: &mut [f32; N], squares: &mut [f32; N]) {
+        for i in 0..M {
+            for j in 0..N {
+                sums[j] += x[[i, j]];
+                squares[j] += x[[i, j]] * x[[i, j]];
+            }
+        }
+    }
+
     fn softmax<M, N>(x: &[f32; [M, N]], y: &mut [f32; [M, N]]) {
         for i in 0..M {
             let mut top = f32::NEG_INFINITY;
@@ -263,6 +272,15 @@ host_tests! {
         for (kernel, sizes) in [(statistics::kernel(), &long[..]), (extremes::kernel(), &long), (sums::kernel(), &wide)] {
             let ptx = String::from_utf8(kernel.emit(&Target::sm_90(), sizes, nestrel::Stage::Ptx)?)?;
             assert!(!ptx.contains(".local"), "{ptx}");
+        }
+    }
+
+    fn wide_columns_are_read_in_vectors() {
+        for sizes in [[("M", 16384), ("N", 16384)], [("M", 32771), ("N", 4100)]] {
+            let ptx = column_moments::kernel().emit(&Target::sm_90(), &sizes, nestrel::Stage::Ptx)?;
+            let ptx = String::from_utf8(ptx)?;
+            let first_kernel = ptx.split(".entry").nth(1).unwrap_or_default();
+            assert!(first_kernel.contains("ld.global.nc.v"), "{ptx}");
         }
     }
 
