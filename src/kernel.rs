@@ -1,14 +1,16 @@
 //! A kernel, and how a call finds its code.
 
 use std::fmt;
-use std::sync::{Arc, OnceLock};
+use std::io::Write;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use nestrel_dsl::ir::{Level, Program};
 use nestrel_dsl::{Executable, Layout};
-use nestrel_runtime::glue::{self, Caller, Digest, Loaded};
+use nestrel_runtime::glue::{self, Caller, Digest, Loaded, Saved};
+use nestrel_runtime::lock;
 
 use crate::testing::WATCHER;
-use crate::{Arg, Device, Result, Results};
+use crate::{Arg, Device, Result, Results, verify};
 
 /// A program for any device and any sizes. It is compiled as calls need it.
 ///
@@ -20,7 +22,9 @@ pub struct Kernel(Result<Arc<Shared>>);
 pub(crate) struct Shared {
     pub program: Program,
     pub caller: Caller,
-    digest: OnceLock<Digest>,
+    /// Its keys in saved files, the newest kind first.
+    keys: OnceLock<[Digest; 2]>,
+    warned: Mutex<Vec<String>>,
     pub in_order: OnceLock<(Caller, Device)>,
     #[cfg(feature = "jit")]
     pub variants: crate::jit::Variants,
@@ -33,7 +37,8 @@ impl Kernel {
             program.verify(Level::InOrder)?;
             Ok(Arc::new(Shared {
                 caller: Caller::new(&program),
-                digest: OnceLock::new(),
+                keys: OnceLock::new(),
+                warned: Mutex::default(),
                 in_order: OnceLock::new(),
                 #[cfg(feature = "jit")]
                 variants: Default::default(),
@@ -59,29 +64,53 @@ impl Kernel {
     pub fn call(&self, device: &Device, args: &mut [Arg<'_>]) -> Result<Results> {
         let shared = self.shared()?;
         WATCHER.get().inspect(|watcher| watcher(self, &shared.program, device, args));
-        shared
-            .caller
-            .call(device, args, &|integers, layouts| shared.find(device, integers, layouts))
+        if verify::is_asked() {
+            verify::call(shared, device, args)
+        } else {
+            shared.call(device, args)
+        }
     }
 }
 
 impl Shared {
-    pub fn digest(&self) -> Digest {
-        *self.digest.get_or_init(|| glue::digest(&self.program))
+    #[inline]
+    pub fn call(&self, device: &Device, args: &mut [Arg<'_>]) -> Result<Results> {
+        self.caller.call(device, args, &|integers, layouts| self.find(device, integers, layouts))
+    }
+
+    pub fn keys(&self) -> [Digest; 2] {
+        *self.keys.get_or_init(|| [glue::key, glue::key_of_version_1].map(|key| key(&self.program)))
+    }
+
+    /// Prints each warning that the kernel has not given before.
+    pub fn warn(&self, warnings: &[String]) {
+        let mut warned = lock(&self.warned);
+        for warning in warnings {
+            if !warned.contains(warning) {
+                // A closed stderr is no reason to fail a call.
+                let _ = writeln!(std::io::stderr(), "warning: {warning}");
+                warned.push(warning.clone());
+            }
+        }
     }
 
     fn find(&self, device: &Device, integers: &[i128], layouts: &[Layout]) -> Result<Arc<Loaded>> {
-        let load = |executable: &Executable| load(device, executable);
-        match glue::find_installed(device, || self.digest(), (integers, layouts), load)? {
-            Some(loaded) => Ok(loaded),
+        let (name, load) = (&self.program.signature.name, |code: &Executable| load(device, code));
+        match glue::find_saved(device, name, || self.keys(), (integers, layouts), load)? {
+            Saved::Code(loaded) => Ok(loaded),
             #[cfg(feature = "jit")]
-            None => self.variants.find(&self.program, device, integers, layouts),
+            saved => {
+                if let Saved::PassedOver(why) = saved {
+                    self.warn(&[format!("`{name}` is compiled anew, since {why}")]);
+                }
+                self.variants.find(self, device, integers, layouts)
+            }
             #[cfg(not(feature = "jit"))]
-            None if glue::has_installed(device, &self.program.signature.name) => Err(no_compiler(
-                "the loaded code is of another version of this kernel; compile it again",
-            )),
+            Saved::PassedOver(why) => Err(no_compiler(&why)),
             #[cfg(not(feature = "jit"))]
-            None => Err(no_compiler("no code is loaded for this kernel; call `device.load(path)`")),
+            Saved::Nothing => {
+                Err(no_compiler("no code is loaded for this kernel; call `device.load(path)`"))
+            }
         }
     }
 }

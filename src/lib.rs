@@ -48,6 +48,7 @@ mod import;
 mod jit;
 mod kernel;
 mod testing;
+mod verify;
 
 pub use cudarc;
 pub use half::{bf16, f16};

@@ -35,12 +35,23 @@ impl Kernel {
         })
     }
 
+    /// The program as written.
+    pub fn program(&self) -> Result<&Program> {
+        Ok(&self.shared()?.program)
+    }
+
     /// The same kernel, scheduled with these first picks.
     #[cfg(feature = "jit")]
     pub fn with_picks(&self, picks: &[usize]) -> Self {
-        let kernel = Self::from_program(self.shared().map(|shared| shared.program.clone()));
+        self.with_choices(nestrel_codegen::Choices::starting(picks))
+    }
+
+    /// The same kernel, of which every compilation starts from `choices`.
+    #[cfg(feature = "jit")]
+    pub fn with_choices(&self, choices: nestrel_codegen::Choices) -> Self {
+        let kernel = Self::from_program(self.program().cloned());
         if let Ok(shared) = kernel.shared() {
-            shared.variants.picks.get_or_init(|| picks.to_vec());
+            shared.variants.forced.get_or_init(|| choices);
         }
         kernel
     }

@@ -10,6 +10,9 @@ pub struct Choices {
     pub options: Vec<usize>,
     /// Whether to keep to instructions that later cards have too.
     pub portable: bool,
+    /// The models take every loop to be longer than it is by this power of two. Tests use it to
+    /// get the schedules for large work at small sizes.
+    pub exaggeration: u32,
 }
 
 impl Choices {

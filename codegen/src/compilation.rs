@@ -7,7 +7,7 @@ use nestrel_dsl::ir::{Level, Program, StmtKind};
 use nestrel_dsl::{Assumptions, Error, ErrorKind, Executable, Gpu, Image, Part, Result, Target};
 
 use crate::analysis::effects::contains;
-use crate::analysis::facts::Facts;
+use crate::analysis::facts::{Facts, inspect};
 use crate::mlir::session::Session;
 use crate::mlir::{emit, nvptx};
 use crate::pipeline::{Context, Pass, TO_AFFINE, TO_GPU, TO_TILED};
@@ -75,10 +75,21 @@ impl Compilation {
     }
 
     /// Whether it uses instructions that no later card has.
-    pub fn needs_hopper(&self) -> bool {
+    fn needs_hopper(&self) -> bool {
         let is_special =
             |kind: &StmtKind| matches!(kind, StmtKind::Tile(tile) if tile.op.needs_hopper());
         contains(&self.executable.program.body, &is_special)
+    }
+
+    /// Whether a later card with the limits of `target` could run it.
+    pub fn runs_on(&self, target: &Target) -> bool {
+        let (room, mut fits) = (target.gpu().map_or(0, |gpu| gpu.shared_bytes_per_block), true);
+        inspect(&self.executable.program.body, &mut self.facts(), &mut |stmt, facts| {
+            if let StmtKind::Launch(launch) = &stmt.kind {
+                fits &= facts.range(&launch.shared_bytes).max <= room.into();
+            }
+        });
+        fits && !self.needs_hopper()
     }
 
     fn facts(&self) -> Facts {

@@ -37,11 +37,10 @@ pub const STACK_BYTES: usize = 256 << 20;
 pub fn fingerprint() -> &'static str {
     static FINGERPRINT: OnceLock<String> = OnceLock::new();
     FINGERPRINT.get_or_init(|| {
-        let Toolkit { ptxas, libdevice } = Toolkit::get();
-        let stamp = |path: &Option<std::path::PathBuf>| {
-            let file = path.as_ref()?.metadata().ok()?;
-            Some((file.len(), file.modified().ok()))
-        };
-        format!("{} {:?} {:?}", env!("NESTREL_SOURCE_HASH"), stamp(ptxas), stamp(libdevice))
+        let Toolkit { assemblers, libdevice } = Toolkit::get();
+        let files = assemblers.iter().map(|ptxas| &ptxas.path).chain(libdevice);
+        let stamps =
+            files.map(|path| path.metadata().ok().map(|file| (file.len(), file.modified().ok())));
+        format!("{} {:?}", env!("NESTREL_SOURCE_HASH"), stamps.collect::<Vec<_>>())
     })
 }

@@ -40,7 +40,7 @@ pub const TO_TILED: &[Pass] = passes! {
     InOrder: split_views::run, unroll::run, simplify::run, dead_code::run, sink::run;
     InOrder: scatter::run, parallelise::run, accumulate::run, parallelise::honour_attributes;
     InOrder: explain::serial_loops, layers::run, product::channels::run;
-    InOrder: flatten::run, map::run, explain::parallel_share, gather::run;
+    InOrder: flatten::run, extents::run, map::run, explain::parallel_share, gather::run;
 };
 
 /// Writes what each thread and the host do, which leaves the `gpu` stage.
@@ -77,7 +77,7 @@ impl Context {
 
     /// What holds when `program` starts.
     pub fn facts(&self, program: &Program) -> Facts {
-        let mut facts = Facts::default();
+        let mut facts = Facts::exaggerating(self.choices.exaggeration);
         for ((_, var), range) in program.signature.integers().zip(&self.assumptions.ranges) {
             facts.set_range(var, Interval { min: range.min, max: range.max });
         }

@@ -31,6 +31,8 @@ pub enum ErrorKind {
     Compile,
     /// The CUDA driver failed, or the simulator caught what would break a real GPU.
     Driver,
+    /// With `NESTREL_VERIFY` set, a call did not give what running in order gives.
+    Mismatch,
 }
 
 /// What went wrong, with the kernel and source line where there is one.

@@ -7,6 +7,7 @@ mod element;
 mod error;
 mod executable;
 pub mod ir;
+pub mod reference;
 mod target;
 
 pub use element::Element;

@@ -32,13 +32,15 @@ pub struct Gpu {
 }
 
 /// Architecture, multiprocessors, threads on each and KiB of shared memory per block, for the
-/// T4, A100, A10, L4 and H100.
-const PRESETS: [[u32; 4]; 5] = [
+/// T4, A100, A10, L4, H100, B200 and RTX 5090.
+const PRESETS: [[u32; 4]; 7] = [
     [75, 40, 1024, 64],
     [80, 108, 2048, 163],
     [86, 72, 1536, 99],
     [89, 58, 1536, 99],
     [90, 132, 2048, 227],
+    [100, 148, 2048, 227],
+    [120, 170, 1536, 99],
 ];
 
 impl Target {
@@ -65,6 +67,25 @@ impl Target {
     /// Hopper, as in the H100.
     pub fn sm_90() -> Self {
         Self::preset(PRESETS[4])
+    }
+
+    /// Blackwell, as in the B200.
+    pub fn sm_100() -> Self {
+        Self::preset(PRESETS[5])
+    }
+
+    /// Blackwell, as in the RTX 50 series.
+    pub fn sm_120() -> Self {
+        Self::preset(PRESETS[6])
+    }
+
+    /// The same processor, with no more shared memory than any later one has.
+    #[doc(hidden)]
+    pub fn least_of_later_cards(&self) -> Self {
+        let Some(gpu) = self.gpu() else { return self.clone() };
+        let later = PRESETS.iter().filter(|preset| preset[0] > gpu.arch);
+        let least = later.map(|preset| preset[3] * 1024).fold(gpu.shared_bytes_per_block, u32::min);
+        Self(Processor::Gpu(Gpu { shared_bytes_per_block: least, ..gpu.clone() }))
     }
 
     fn preset([arch, multiprocessors, threads, shared_kib]: [u32; 4]) -> Self {
@@ -100,6 +121,14 @@ impl Target {
 }
 
 impl Gpu {
+    /// Refuses a card that is older than every preset.
+    pub fn check_age(&self, model: &str) -> Result<()> {
+        let (arch, oldest) = (self.arch, PRESETS[0][0]);
+        let message =
+            format!("the {model} is sm_{arch}, and Nestrel needs Turing (sm_{oldest}) or later");
+        if arch < oldest { Err(Error::new(ErrorKind::NoDevice, message)) } else { Ok(()) }
+    }
+
     /// Holds one launch against the limits. `registers` is per thread, or 0 where not yet known.
     pub fn check_launch(
         &self,

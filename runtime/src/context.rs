@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::lock;
 use crate::memory::Allocation;
 use crate::stored::Digest;
-use crate::stored::precompiled::Installed;
+use crate::stored::installed::Installed;
 use crate::stream::Stream;
 
 pub enum Kind {
@@ -31,7 +31,7 @@ pub struct Context {
     pub staging: Mutex<Vec<u64>>,
     /// See [`crate::graph::gate`].
     pub gate: Mutex<()>,
-    /// The precompiled kernels, by the digests of their programs.
+    /// The precompiled kernels, by the keys of their programs.
     pub installed: Mutex<FxHashMap<Digest, Arc<Installed>>>,
     /// Counts the loads of precompiled kernels, each of which can change what code serves a call.
     pub generation: AtomicU64,

@@ -35,13 +35,16 @@ pub use stored::precompiled::Precompiled;
 /// What the `nestrel` crate needs to join the runtime to the compiler.
 #[doc(hidden)]
 pub mod glue {
-    pub use crate::args::{Copied, Scratch};
+    pub use crate::args::{Scratch, elements_of};
     pub use crate::backend::cuda::{count as gpu_count, driver_version};
     pub use crate::backend::{CpuEntry, CpuLoader, CpuModule};
     pub use crate::device::{count_variant, identity, is_simulator};
-    pub use crate::host::{Caller, Loaded, capture_output};
-    pub use crate::stored::precompiled::{find_installed, has_installed, precompiled};
-    pub use crate::stored::{DRAFT_PREFIX, Digest, digest, hash, seal, strip, unseal, write_whole};
+    pub use crate::host::{Caller, Loaded, capture_output, elements_in};
+    pub use crate::stored::installed::{Saved, find_saved, shared_bytes};
+    pub use crate::stored::precompiled::{precompiled, variants_in};
+    pub use crate::stored::{
+        DRAFT_PREFIX, Digest, hash, key, key_of_version_1, seal, strip, unseal, write_whole,
+    };
 }
 
 /// Takes a lock whose data a panic cannot leave half changed.

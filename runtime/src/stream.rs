@@ -10,7 +10,7 @@ use crate::counters::Tally;
 use crate::graph::{Step, recording};
 use crate::host::{Frame, Loaded};
 use crate::memory::{Block, Pool};
-use crate::{lock, profile};
+use crate::{lock, profile, sim};
 
 pub struct Stream {
     pub context: &'static Context,
@@ -35,8 +35,22 @@ impl Stream {
         stream
     }
 
+    /// Refuses an array that the simulator would take the machine's memory to watch.
+    pub fn admit(&self, bytes: usize) -> Result<()> {
+        if matches!(self.context.kind, Kind::Simulator) && bytes > sim::MAX_BYTES {
+            let message = format!(
+                "out of memory: an array of {bytes} bytes is past the simulator's limit of {} GiB; \
+                 use smaller sizes, or `Device::cpu()`",
+                sim::MAX_BYTES >> 30
+            );
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
+        }
+        Ok(())
+    }
+
     /// Memory straight from the system. Where there is too little, it empties the pools first.
     pub fn reserve(&self, kind: MemoryKind, bytes: usize) -> Result<u64> {
+        self.admit(bytes)?;
         let mut address = self.backend.allocate(kind, bytes.max(1))?;
         if address.is_none() {
             self.context.trim()?;

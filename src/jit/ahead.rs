@@ -17,18 +17,24 @@ impl Kernel {
                 general.into_iter().map(|assumptions| (assumptions, shared.variants.choices()));
             let mut variants = Vec::new();
             for (assumptions, choices) in shared.variants.tuned(target).into_iter().chain(general) {
-                let mut next = Some(choices);
-                while let Some(choices) = next {
+                let compile = |target: &Target, choices| {
                     let mut compilation =
                         Compilation::new(&shared.program, target, &assumptions, choices)?;
-                    compilation.lower()?;
-                    shared.variants.warn(&compilation.warnings);
-                    next = compilation.needs_hopper().then(Choices::portable);
-                    variants.push(compilation.executable);
-                }
+                    compilation.lower().map(|()| compilation)
+                };
+                let own = compile(target, choices)?;
+                shared.warn(&own.warnings);
+                let later = target.least_of_later_cards();
+                // What the user has put in shared memory may not fit there.
+                let portable = (!own.runs_on(&later)).then(|| {
+                    compile(&later, Choices::portable())
+                        .or_else(|_| compile(target, Choices::portable()))
+                });
+                variants.push(own.executable);
+                variants.extend(portable.transpose()?.map(|portable| portable.executable));
             }
             Ok(variants)
         })?;
-        Ok(glue::precompiled(shared.digest(), variants))
+        Ok(glue::precompiled(shared.keys()[0], variants))
     }
 }

@@ -67,7 +67,11 @@ impl Kernel {
         let scratch = Scratch::new(device, args)?;
         let tuner = Tuner { program, device, assumptions, scratch, start, budget };
         let (Trial { choices, compiled, .. }, tuned) = tuner.search(earlier)?;
-        variants.replace(program, device, Compiled { tuned: Some(choices.picks), ..compiled })?;
+        variants.replace(
+            self.shared()?,
+            device,
+            Compiled { tuned: Some(choices.picks), ..compiled },
+        )?;
         caller.forget();
         Ok(tuned)
     }

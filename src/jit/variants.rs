@@ -1,26 +1,25 @@
 //! The compilations of one kernel.
 
-use std::io::Write;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use nestrel_codegen::{Choices, Compilation, Specialiser};
 use nestrel_dsl::ir::Program;
-use nestrel_dsl::{Assumptions, Executable, Layout};
+use nestrel_dsl::{Assumptions, Executable, Image, Layout};
 use nestrel_runtime::glue::{self, Loaded};
 use nestrel_runtime::lock;
 
 use super::cache::{Compiled, Entry};
 use super::on_compiler_thread;
-use crate::{Device, Result, Target, kernel};
+use crate::kernel::{self, Shared};
+use crate::{Device, ErrorKind, Result, Target};
 
 #[derive(Default)]
 pub struct Variants {
     /// Locked while compiling, so that concurrent first calls compile once. A call like an earlier
     /// one never gets here.
     state: Mutex<State>,
-    warned: Mutex<Vec<String>>,
-    /// The first choices of every compilation, where a test has fixed them.
-    pub picks: OnceLock<Vec<usize>>,
+    /// What every compilation starts from, where a test has fixed that.
+    pub forced: OnceLock<Choices>,
 }
 
 #[derive(Default)]
@@ -40,25 +39,9 @@ struct Variant {
 }
 
 impl Variants {
-    /// Prints each warning that the kernel has not given before.
-    pub fn warn(&self, warnings: &[String]) {
-        let mut warned = lock(&self.warned);
-        for warning in warnings {
-            if !warned.contains(warning) {
-                // A closed stderr is no reason to fail a call.
-                let _ = writeln!(
-                    std::io::stderr(),
-                    "warning: {}",
-                    warning.trim_start_matches("warning: ")
-                );
-                warned.push(warning.clone());
-            }
-        }
-    }
-
     /// What the compiler is told to start from.
     pub fn choices(&self) -> Choices {
-        Choices::starting(self.picks.get().map_or(&[], Vec::as_slice))
+        self.forced.get().cloned().unwrap_or_default()
     }
 
     /// What the code for such a call assumes.
@@ -74,39 +57,47 @@ impl Variants {
 
     pub fn find(
         &self,
-        program: &Program,
+        of: &Shared,
         device: &Device,
         integers: &[i128],
         layouts: &[Layout],
     ) -> Result<Arc<Loaded>> {
-        let mut state = lock(&self.state);
+        let (mut state, program) = (lock(&self.state), &of.program);
         let assumptions = state.assumptions(program, device, integers, layouts)?;
         let position = match state.position(device, &assumptions) {
             Some(position) => position,
             None => {
-                let compiled = self.compile(program, device, &assumptions)?;
-                self.warn(&compiled.warnings);
+                let compiled = self.compile(program, device, &assumptions, None)?;
+                if self.forced.get().is_none() {
+                    of.warn(&compiled.warnings);
+                }
                 state.keep(device, compiled)
             }
         };
-        let (Variant { executable, loaded, .. }, id) =
-            (&mut state.variants[position], glue::identity(device));
-        if let Some((_, known)) = loaded.iter().find(|(device, _)| *device == id) {
-            return Ok(known.clone());
+        let variant = &mut state.variants[position];
+        match variant.load(device) {
+            Err(error)
+                if error.kind() == ErrorKind::Compile
+                    && variant.executable.images.iter().any(Image::needs_hopper) =>
+            {
+                tracing::warn!("compiling without Hopper's own instructions: {error}");
+                let portable = Some(Choices::portable());
+                let position =
+                    state.keep(device, self.compile(program, device, &assumptions, portable)?);
+                state.variants[position].load(device)
+            }
+            outcome => outcome,
         }
-        let new = kernel::load(device, executable)?;
-        loaded.push((id, new.clone()));
-        Ok(new)
     }
 
     /// Puts a tuned compilation in the place of the default one, here and in the cache.
-    pub fn replace(&self, program: &Program, device: &Device, compiled: Compiled) -> Result<()> {
+    pub fn replace(&self, of: &Shared, device: &Device, compiled: Compiled) -> Result<()> {
         on_compiler_thread(|| {
-            let entry = self.entry(program, device, &compiled.executable.assumptions);
+            let entry = self.entry(&of.program, device, &compiled.executable.assumptions);
             entry.inspect(|entry| entry.write(&compiled));
             Ok(())
         })?;
-        self.warn(&compiled.warnings);
+        of.warn(&compiled.warnings);
         lock(&self.state).keep(device, compiled);
         Ok(())
     }
@@ -141,25 +132,32 @@ impl Variants {
         device: &Device,
         assumptions: &Assumptions,
     ) -> Option<Entry> {
-        let is_cached = !glue::is_simulator(device) && self.picks.get().is_none();
+        let is_cached = !glue::is_simulator(device) && self.forced.get().is_none();
         is_cached.then(|| Entry::new(program, device.target(), assumptions))?
     }
 
+    /// What the cache has, unless the compiler is to start from `other` choices than the usual.
     fn compile(
         &self,
         program: &Program,
         device: &Device,
         assumptions: &Assumptions,
+        other: Option<Choices>,
     ) -> Result<Compiled> {
         on_compiler_thread(|| {
             let entry = self.entry(program, device, assumptions);
-            let cached = entry.as_ref().and_then(Entry::read);
+            let cached = entry.as_ref().filter(|_| other.is_none()).and_then(Entry::read);
             glue::count_variant(device, cached.is_none());
             if let Some(cached) = cached {
                 return Ok(cached);
             }
             let compiled = finish(
-                Compilation::new(program, device.target(), assumptions, self.choices())?,
+                Compilation::new(
+                    program,
+                    device.target(),
+                    assumptions,
+                    other.unwrap_or_else(|| self.choices()),
+                )?,
                 device,
             )?;
             entry.inspect(|entry| entry.write(&compiled));
@@ -169,6 +167,16 @@ impl Variants {
 }
 
 impl Variant {
+    fn load(&mut self, device: &Device) -> Result<Arc<Loaded>> {
+        let id = glue::identity(device);
+        if let Some((_, known)) = self.loaded.iter().find(|(device, _)| *device == id) {
+            return Ok(known.clone());
+        }
+        let new = kernel::load(device, &self.executable)?;
+        self.loaded.push((id, new.clone()));
+        Ok(new)
+    }
+
     fn suits(&self, device: &Device) -> bool {
         self.simulated == glue::is_simulator(device) && self.executable.target == *device.target()
     }

@@ -96,3 +96,11 @@ pub fn run() -> ! {
 fn trial(name: String, body: impl FnOnce() -> Outcome + Send + 'static) -> Trial {
     Trial::test(name, move || Ok(body()?))
 }
+
+/// The seeds that `variable` asks for as `FIRST..END`, or else the `usual` ones.
+pub fn seeds(variable: &str, usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    std::env::var(variable).map_or(usual, |seeds| {
+        let (first, end) = seeds.split_once("..").expect("seeds are given as FIRST..END");
+        first.parse().expect("a first seed")..end.parse().expect("an end of the seeds")
+    })
+}

@@ -6,14 +6,22 @@
 #[macro_use]
 mod harness;
 mod compiler;
+mod dynamic;
 mod examples;
 mod import;
 mod language;
 mod mutants;
+mod net;
 mod random;
 mod runtime;
 
+// The benchmark's kernels look for it here.
+use compiler::lenet::network;
+
 fn main() {
-    import::every_call::watch_if_asked();
+    nestrel::Kernel::watch_calls(|kernel, program, device, args| {
+        net::corpus::save_if_asked(program, device, args);
+        import::every_call::compare_if_asked(kernel, program, device, args);
+    });
     harness::run();
 }

@@ -24,10 +24,7 @@ const ODD_WORDS: &str = "0 -1 1 3 65 4294967296 9223372036854775807 -92233720368
 
 /// Runs `read` once for each seed. It gives whether its file was accepted, and some must be.
 fn try_mutants(usual: u64, read: impl Fn(&mut SmallRng) -> bool) {
-    let seeds = std::env::var("NESTREL_MUTANTS").map_or(0..usual, |seeds| {
-        let (first, end) = seeds.split_once("..").expect("NESTREL_MUTANTS is FIRST..END");
-        first.parse().expect("a first seed")..end.parse().expect("an end of the seeds")
-    });
+    let seeds = crate::harness::seeds("NESTREL_MUTANTS", 0..usual);
     let (mut accepted, mut refused, mut panicked) = (0, 0, Vec::new());
     for seed in seeds {
         match catch_unwind(AssertUnwindSafe(|| read(&mut SmallRng::seed_from_u64(seed)))) {

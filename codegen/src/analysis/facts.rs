@@ -14,6 +14,8 @@ const FACTS_PER_VAR: usize = 12;
 const MAX_CONNECTIVES: usize = 64;
 /// What an estimate takes a size to be when nothing bounds it.
 const UNKNOWN_SIZE: f64 = 1024.0;
+/// A variable whose range goes further than this counts as having no bound.
+const MAX_GUESS: i128 = 1 << 16;
 
 #[derive(Clone, Default)]
 pub struct Facts {
@@ -25,6 +27,8 @@ pub struct Facts {
     definitions: FxHashMap<Var, Rvalue>,
     /// Likely values: for a counter, the middle of its loop.
     middles: Scoped<Var, i128>,
+    /// The power of two by which estimates are too high.
+    exaggeration: u32,
 }
 
 /// A point to which [`Facts::leave`] can return.
@@ -32,6 +36,15 @@ pub struct Facts {
 pub struct Mark([usize; 4]);
 
 impl Facts {
+    pub fn exaggerating(exaggeration: u32) -> Self {
+        Self { exaggeration, ..Self::default() }
+    }
+
+    /// A size that suits estimated counts, as one that suits the true ones.
+    pub fn in_true_scale(&self, size: i128) -> i128 {
+        (size >> self.exaggeration).max(size.min(2))
+    }
+
     pub fn mark(&self) -> Mark {
         Mark([self.ranges.mark(), self.relations.len(), self.truths.mark(), self.middles.mark()])
     }
@@ -124,7 +137,7 @@ impl Facts {
 
     /// Learns that `var` lies in `0..count`.
     pub fn count(&mut self, var: Var, count: &Index) {
-        self.middles.insert(var, (self.estimate(count) / 2.0) as i128);
+        self.middles.insert(var, (self.likely_value(count) / 2.0) as i128);
         self.set_range(var, self.counter_range(count));
         self.assume(count - 1 - Index::from(var));
     }
@@ -270,6 +283,23 @@ impl Facts {
         Some(index.with(var, &end))
     }
 
+    /// Something that `index` does not pass, in which only variables that are `allowed` stand.
+    pub fn upper_bound(&self, index: &Index, allowed: &impl Fn(Var) -> bool) -> Option<Index> {
+        let mut others = Vec::new();
+        index.for_each_var(&mut |var| others.extend((!allowed(var)).then_some(var)));
+        others.into_iter().try_fold(index.clone(), |index, var| {
+            let sign = if self.rises_with(&index, var)? { 1 } else { -1 };
+            let related = self.about(var).find_map(|fact| {
+                let (slope, rest) = fact.linear_in(var)?;
+                (slope == Index::from(-sign) && !rest.any_var(&|var| !allowed(var)))
+                    .then(|| rest * sign)
+            });
+            let Interval { min, max } = self.range_of(var);
+            let end = Some(if sign > 0 { max } else { min }).filter(|end| end.abs() <= MAX_GUESS);
+            Some(index.with(var, &related.or(end.map(Index::from))?))
+        })
+    }
+
     fn likely(&self, var: Var) -> i128 {
         let Interval { min, max } = self.range_of(var);
         let vague = max > (min.max(0) + 1).saturating_mul(1 << 12);
@@ -282,6 +312,13 @@ impl Facts {
 
     /// A likely value of a count or an extent, for cost models.
     pub fn estimate(&self, index: &Index) -> f64 {
+        match self.likely_value(index) {
+            value if value > 1.0 => value * f64::from(1 << self.exaggeration),
+            value => value,
+        }
+    }
+
+    fn likely_value(&self, index: &Index) -> f64 {
         let mut value = index.eval(&|var| self.likely(var)) as f64;
         // The last piece of something that was cut into pieces is half of one, on average.
         if let Some(Atom::Min(pair)) = index.as_atom() {

@@ -98,6 +98,9 @@ impl<'a> Definitions<'a> {
 pub fn folds(body: &[Stmt], program: &Program) -> Option<Folds> {
     let mut scalars = Effects::of(body, program).writes;
     scalars.retain(|&array| program[array].rank() == 0);
+    if scalars.iter().any(|&scalar| stores_stale_copy(body, scalar, program)) {
+        return None;
+    }
     let mut flow = Flow {
         program,
         definitions: Definitions::of(body),
@@ -142,6 +145,53 @@ pub fn folds(body: &[Stmt], program: &Program) -> Option<Folds> {
     });
     let chooses = folds.iter().any(|fold| matches!(fold, Fold::Choose { .. }));
     (!(observed && chooses)).then_some(Folds { folds, observed, running: flow.running })
+}
+
+/// Whether `body` may store to `scalar` something that comes from a value which it no longer holds.
+pub fn stores_stale_copy(body: &[Stmt], scalar: ArrayId, program: &Program) -> bool {
+    /// `current` says of each variable that comes from the scalar whether no store lies between.
+    fn search(
+        block: &[Stmt],
+        scalar: ArrayId,
+        current: &mut FxHashMap<Var, bool>,
+        program: &Program,
+    ) -> bool {
+        let outdate =
+            |current: &mut FxHashMap<Var, bool>| current.values_mut().for_each(|it| *it = false);
+        block.iter().any(|stmt| match &stmt.kind {
+            StmtKind::Load { var, from, .. } if from.array == scalar => {
+                current.insert(*var, true).is_some()
+            }
+            StmtKind::Store { to, value } if to.array == scalar => {
+                let is_stale = value.as_var().is_some_and(|var| current.get(&var) == Some(&false));
+                outdate(current);
+                current.extend(value.as_var().map(|var| (var, true)));
+                is_stale
+            }
+            StmtKind::Let { var, .. } | StmtKind::Load { var, .. } => {
+                let mut state = None;
+                for_each_use(stmt, program, &mut |used| {
+                    state = current.get(&used).map(|&own| own && state != Some(false)).or(state)
+                });
+                current.extend(state.map(|state| (*var, state)));
+                false
+            }
+            _ if Effects::without_variables(std::slice::from_ref(stmt))
+                .writes
+                .contains(&scalar) =>
+            {
+                if is_loop(&stmt.kind) {
+                    outdate(current);
+                }
+                let found =
+                    stmt.blocks().any(|inner| search(inner, scalar, &mut current.clone(), program));
+                outdate(current);
+                found
+            }
+            _ => false,
+        })
+    }
+    search(body, scalar, &mut FxHashMap::default(), program)
 }
 
 struct Flow<'a> {

@@ -83,7 +83,13 @@ impl Importer<'_> {
             ("extf" | "truncf", &[a]) => self.rounded(a, ty),
             ("sitofp" | "uitofp", &[a]) => {
                 let a = self.widened(a, name == "sitofp");
-                self.cast(a, ty)
+                // Whatever `F32` has to round is too large for `F16`.
+                if ty == Type::BF16 && a.ty().bytes() >= 4 {
+                    let exact = self.exact_enough(a);
+                    self.rounded(exact, ty)
+                } else {
+                    self.cast(a, ty)
+                }
             }
             ("fptosi" | "fptoui", &[a]) => {
                 let whole =
@@ -93,9 +99,18 @@ impl Importer<'_> {
             }
             ("bitcast", &[a]) => self.op(ty, Op::Bitcast, &[a]),
             ("fpowi", &[a, power]) => {
-                let operands =
-                    [a, self.widened(power, true)].map(|value| self.cast(value, Type::F64));
-                let power = self.op(Type::F64, Op::Math(Math::Powf), &operands);
+                let whole = self.widened(power, true);
+                let operands = [a, whole].map(|value| self.cast(value, Type::F64));
+                let mut power = self.op(Type::F64, Op::Math(Math::Powf), &operands);
+                if whole.ty().bytes() == 8 {
+                    // A float of more than 53 bits is even, so the sign has to come from the integer.
+                    let one = Scalar::int(whole.ty(), 1).into();
+                    let bit = self.op(whole.ty(), Op::And, &[whole, one]);
+                    let is_odd = self.logic(Op::Eq, &[bit, one]);
+                    let signed =
+                        self.op(Type::F64, Op::Math(Math::Copysign), &[power, operands[0]]);
+                    power = self.op(Type::F64, Op::Select, &[is_odd, signed, power]);
+                }
                 self.rounded(power, ty)
             }
             ("clampf", &[a, least, most]) => {
@@ -168,6 +183,23 @@ impl Importer<'_> {
         let odd = self.op(Type::U32, Op::Or, &[truncated, inexact]);
         let odd = self.op(Type::F32, Op::Bitcast, &[odd]);
         self.cast(odd, ty)
+    }
+
+    /// An integer as an `F64` that rounds to a narrower float as the integer itself does. Of one too
+    /// long for that, the lowest bits count only for whether any is set.
+    fn exact_enough(&mut self, whole: Value) -> Value {
+        let (ty, near) = (whole.ty(), self.cast(whole, Type::F64));
+        if ty.bytes() < 8 {
+            return near;
+        }
+        let [low, high] = [0x7ff, !0x7ff].map(|bits| Value::from(Scalar::int(ty, bits)));
+        let rest = self.op(ty, Op::And, &[whole, low]);
+        let carry = self.op(ty, Op::Add, &[rest, low]);
+        let sticky = self.op(ty, Op::Or, &[whole, carry]);
+        let short = self.op(ty, Op::And, &[sticky, high]);
+        let (short, size) = (self.cast(short, Type::F64), self.op(Type::F64, Op::Abs, &[near]));
+        let fits = self.logic(Op::Lt, &[size, Scalar::float(Type::F64, 2f64.powi(53)).into()]);
+        self.op(Type::F64, Op::Select, &[fits, near, short])
     }
 
     /// Predicates 1 to 7 are false for a NaN; each of 8 to 14 is the negation of one of them.

@@ -11,7 +11,8 @@ use nestrel_dsl::Result;
 
 use super::session::Session;
 
-const TO_LLVM: &str = "convert-scf-to-cf, convert-math-to-llvm, convert-arith-to-llvm, finalize-memref-to-llvm,
+const TO_LLVM: &str = "convert-scf-to-cf{allow-pattern-rollback=false},
+    convert-math-to-llvm, convert-arith-to-llvm, finalize-memref-to-llvm,
     convert-func-to-llvm{use-bare-ptr-memref-call-conv=1}, convert-cf-to-llvm, reconcile-unrealized-casts";
 
 /// Machine code for the launches of one `Image::Cpu`.

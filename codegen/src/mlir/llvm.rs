@@ -29,6 +29,12 @@ const PASSES: &str = "nvvm-reflect,
         loop-unroll<O3>, sroa<preserve-cfg>, infer-alignment, instcombine<no-verify-fixpoint>,
         loop-mssa(licm), div-rem-pairs, simplifycfg<speculate-unpredictables>)";
 
+/// Several of those take time by the square of the branches, so code with more gets only these.
+const MAX_BRANCHES: usize = 1000;
+const LINEAR_PASSES: &str =
+    "nvvm-reflect, function(nvvm-intr-range, sroa, early-cse), always-inline,
+    globaldce, function(sroa, early-cse, instsimplify, adce, infer-alignment)";
+
 /// `LLVMCodeGenLevelDefault`. The next level differs by two more runs of GVN.
 const CODE_LEVEL: c_int = 2;
 
@@ -174,8 +180,9 @@ impl Kernels {
         Ok(())
     }
 
-    pub fn optimise(&mut self) -> Outcome<()> {
-        let passes = c_string(&PASSES.split_whitespace().collect::<String>());
+    pub fn optimise(&mut self, branches: usize) -> Outcome<()> {
+        let passes = if branches <= MAX_BRANCHES { PASSES } else { LINEAR_PASSES };
+        let passes = c_string(&passes.split_whitespace().collect::<String>());
         let options = LLVMCreatePassBuilderOptions();
         // SAFETY: the handles are alive, and an error is consumed once.
         unsafe {

@@ -15,40 +15,46 @@ use crate::timing::timed;
 
 /// The newest architecture that this LLVM is known to serve. Later cards compile its PTX.
 const NEWEST_ARCH: u32 = 90;
+/// That of CUDA 12.0, the oldest driver that Nestrel takes.
+const PTX_VERSION: u32 = 80;
+/// The swizzle of a tile repeats after so many bytes, and the hardware takes it from the address.
+const TILE_ALIGNMENT: &str = "1024 : i64";
 
 fn is_hopper_only(device_module: &str) -> bool {
     device_module.contains("= nvvm.wgmma.")
 }
 
-/// What LLVM compiles for, and the version of PTX.
-fn chip(device_module: &str, gpu: &Gpu) -> (String, u32) {
+/// What LLVM compiles for.
+fn chip(device_module: &str, gpu: &Gpu) -> String {
     match is_hopper_only(device_module) {
-        true => (Image::HOPPER_ONLY.into(), 86),
-        false => (format!("sm_{}", gpu.arch.min(NEWEST_ARCH)), 80),
+        true => Image::HOPPER_ONLY.into(),
+        false => format!("sm_{}", gpu.arch.min(NEWEST_ARCH)),
     }
 }
 
 fn to_nvvm<'a>(session: &'a Session, device_module: &str, gpu: &Gpu) -> Result<Module<'a>> {
-    let (chip, version) = chip(device_module, gpu);
+    let chip = chip(device_module, gpu);
     let mut module = timed("parse", || session.parse(device_module))?;
     // Loops and branches are lowered last. The first two passes would merge blocks that differ only
     // in their arrays, which moves those from registers to memory.
     let passes = format!(
-        "nvvm-attach-target{{chip={chip} features=+ptx{version} O=3}},
+        "nvvm-attach-target{{chip={chip} features=+ptx{PTX_VERSION} O=3}},
          gpu.module(convert-gpu-to-nvvm{{use-bare-ptr-memref-call-conv=1}}, convert-vector-to-llvm,
-                    convert-nvvm-to-llvm, convert-scf-to-cf, convert-arith-to-llvm),
+                    convert-nvvm-to-llvm, convert-scf-to-cf{{allow-pattern-rollback=false}},
+                    convert-arith-to-llvm),
          convert-cf-to-llvm, reconcile-unrealized-casts,
          ensure-debug-info-scope-on-llvm-func{{emission-kind=DebugDirectivesOnly}}"
     );
     timed("nvvm", || session.run(&mut module, &passes))?;
     if is_hopper_only(device_module) {
-        pass_maps_by_value(session, &module);
+        suit_the_copy_engine(session, &module);
     }
     Ok(module)
 }
 
-/// A `gpu.func` cannot say this of its parameters, so it is said once they are lowered.
-fn pass_maps_by_value<'a>(session: &'a Session, module: &Module<'a>) {
+/// Passes tensor maps by value, and aligns shared memory for swizzled tiles. The `gpu` dialect can
+/// say neither, so they are said once it is lowered.
+fn suit_the_copy_engine<'a>(session: &'a Session, module: &Module<'a>) {
     let by_value =
         format!("{MAP_ALIGNMENT}, llvm.byval = !llvm.array<128 x i8>, nvvm.grid_constant");
     let kernels = module.body().first_operation().and_then(|kernels| kernels.region(0).ok());
@@ -57,6 +63,10 @@ fn pass_maps_by_value<'a>(session: &'a Session, module: &Module<'a>) {
         if let Ok(attributes) = function.attribute("arg_attrs") {
             let text = attributes.to_string().replace(MAP_ALIGNMENT, &by_value);
             function.set_attribute("arg_attrs", session.attribute(&text).unwrap_or(attributes));
+        } else if function.attribute("addr_space").is_ok_and(|space| space.to_string() == "3 : i32")
+            && let Some(alignment) = session.attribute(TILE_ALIGNMENT)
+        {
+            function.set_attribute("alignment", alignment);
         }
         next = function.next_in_block_mut();
     }
@@ -71,14 +81,15 @@ pub fn ptx(device_module: &str, gpu: &Gpu) -> Result<String> {
     let session = Session::new();
     let module = to_nvvm(&session, device_module, gpu)?;
     let failure = |why: String| session.failure(&format!("make PTX ({why})"));
-    let (chip, version) = chip(device_module, gpu);
+    let chip = chip(device_module, gpu);
     let translate = || {
         let kernels = module.body().first_operation().ok_or("there are no kernels")?;
-        Kernels::new(kernels, &chip, version)
+        Kernels::new(kernels, &chip, PTX_VERSION)
     };
     let mut kernels = timed("translate", translate).map_err(failure)?;
     timed("link", || link_libdevice(&mut kernels))?;
-    timed("optimise", || kernels.optimise()).map_err(failure)?;
+    timed("optimise", || kernels.optimise(device_module.matches("scf.if").count()))
+        .map_err(failure)?;
     timed("select", || kernels.into_ptx()).map(|ptx| mend(&ptx)).map_err(failure)
 }
 
@@ -100,10 +111,12 @@ fn link_libdevice(kernels: &mut Kernels) -> Result<()> {
 
 pub fn cubin(ptx: &str, gpu: &Gpu) -> Result<Vec<u8>> {
     let failure = |why: String| Error::new(ErrorKind::Compile, why);
-    let ptxas = Toolkit::get()
-        .ptxas
-        .as_ref()
-        .ok_or_else(|| failure(format!("a cubin needs `ptxas`; {}", Toolkit::ADVICE)))?;
+    let toolkit = Toolkit::get();
+    let ptxas = toolkit.ptxas(gpu.arch).ok_or_else(|| {
+        let old = toolkit.assemblers.first().and_then(|ptxas| ptxas.shortcoming(gpu.arch));
+        let old = old.map(|why| format!(", and {why}")).unwrap_or_default();
+        failure(format!("a cubin needs `ptxas`{old}; {}", Toolkit::ADVICE))
+    })?;
     let run = || -> std::io::Result<_> {
         let folder = tempfile::tempdir()?;
         std::fs::write(folder.path().join("kernel.ptx"), ptx)?;
@@ -111,7 +124,7 @@ pub fn cubin(ptx: &str, gpu: &Gpu) -> Result<Vec<u8>> {
             true => format!("-arch={}", Image::HOPPER_ONLY),
             false => format!("-arch=sm_{}", gpu.arch),
         };
-        let mut command = Command::new(std::path::absolute(ptxas)?);
+        let mut command = Command::new(ptxas);
         let output = command
             .args([&arch, "-O3", "-lineinfo", "kernel.ptx", "-o", "kernel.cubin"])
             .current_dir(&folder)

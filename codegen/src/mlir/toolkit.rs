@@ -2,15 +2,47 @@
 
 use std::env;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::OnceLock;
 
 /// Where `ptxas` and libdevice are, if anywhere.
 #[derive(Debug)]
 pub struct Toolkit {
-    /// Without it, the driver compiles the PTX.
-    pub ptxas: Option<PathBuf>,
+    /// In the order of the search. Without one, the driver compiles the PTX.
+    pub assemblers: Vec<Ptxas>,
     /// Without it, kernels cannot use functions such as `exp` and `sin`.
     pub libdevice: Option<PathBuf>,
+}
+
+/// One `ptxas`.
+#[derive(Debug)]
+pub struct Ptxas {
+    pub path: PathBuf,
+    release: OnceLock<Option<(u32, u32)>>,
+}
+
+impl Ptxas {
+    /// The release of CUDA that it belongs to, if it tells.
+    pub fn release(&self) -> Option<(u32, u32)> {
+        *self.release.get_or_init(|| {
+            let output = Command::new(&self.path).arg("--version").output().ok()?;
+            let text = String::from_utf8_lossy(&output.stdout).into_owned();
+            let (major, rest) = text.split_once("release ")?.1.split_once('.')?;
+            Some((major.parse().ok()?, rest.split(',').next()?.trim().parse().ok()?))
+        })
+    }
+
+    /// Why it cannot compile for `sm_{arch}`, if it is too old for that.
+    pub fn shortcoming(&self, arch: u32) -> Option<String> {
+        let (major, minor) = match arch {
+            ..100 => (12, 0),
+            100 | 101 | 120 => (12, 8),
+            103 | 121 => (12, 9),
+            _ => (13, 0),
+        };
+        let (has, and) = self.release().filter(|&release| release < (major, minor))?;
+        Some(format!("release {has}.{and} is too old for sm_{arch}, which needs {major}.{minor}"))
+    }
 }
 
 impl Toolkit {
@@ -22,10 +54,22 @@ impl Toolkit {
         static FOUND: OnceLock<Toolkit> = OnceLock::new();
         FOUND.get_or_init(|| {
             let roots = folder("NESTREL_CUDA_TOOLKIT").map_or_else(usual_roots, |root| vec![root]);
-            let find =
-                |part: &str| roots.iter().map(|root| root.join(part)).find(|path| path.is_file());
-            Self { ptxas: find("bin/ptxas"), libdevice: find("nvvm/libdevice/libdevice.10.bc") }
+            let find = |part: &'static str| {
+                roots.iter().map(move |root| root.join(part)).filter(|path| path.is_file())
+            };
+            let mut assemblers = Vec::<Ptxas>::new();
+            for path in find("bin/ptxas").filter_map(|path| std::path::absolute(path).ok()) {
+                let is_new = assemblers.iter().all(|known| known.path != path);
+                assemblers.extend(is_new.then(|| Ptxas { path, release: OnceLock::new() }));
+            }
+            Self { assemblers, libdevice: find("nvvm/libdevice/libdevice.10.bc").next() }
         })
+    }
+
+    /// The first `ptxas` that is not too old for `sm_{arch}`.
+    pub fn ptxas(&self, arch: u32) -> Option<&Path> {
+        let serves = |ptxas: &&Ptxas| ptxas.shortcoming(arch).is_none();
+        self.assemblers.iter().find(serves).map(|ptxas| &*ptxas.path)
     }
 }
 

@@ -188,6 +188,7 @@ fn operand_of(rvalue: &Rvalue, old: Var, out: &mut Writer<'_>) -> Option<(Op, Va
         Rvalue::Index(index) => {
             let (op, operand) = match index.as_atom() {
                 Some(atom @ (Atom::Min(pair) | Atom::Max(pair))) => {
+                    pair.contains(&old.into()).then_some(())?;
                     let op = if matches!(atom, Atom::Min(_)) { Op::Min } else { Op::Max };
                     let ((min, max), other) =
                         (old.ty.range(), &pair[0] + &pair[1] - Index::from(old));

@@ -11,7 +11,7 @@ use nestrel_dsl::ir::*;
 
 use crate::analysis::effects::{Effects, access_of, is_register};
 use crate::analysis::facts::{Facts, rewrite_downwards};
-use crate::analysis::folds::Definitions;
+use crate::analysis::folds::{Definitions, stores_stale_copy};
 use crate::pipeline::Context;
 use crate::rewrite::{Writer, with_body};
 
@@ -99,6 +99,9 @@ fn update(body: &[Stmt], sum: ArrayId, program: &Program) -> Option<(Var, Value,
         operands(exact, &[Op::Mul]).filter(|_| exact.ty() == Type::F32 && !is_strict)?;
         Some((term, exact))
     });
-    (uses == 3 && old.ty == Type::F32 && !program[store.at].floats.strict)
+    (uses == 3
+        && !stores_stale_copy(body, sum, program)
+        && old.ty == Type::F32
+        && !program[store.at].floats.strict)
         .then_some((old, new, product))
 }

@@ -11,17 +11,34 @@
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
+use super::flatten::{element_at, offset};
 use crate::analysis::effects::{contains, is_register};
 use crate::pipeline::Context;
 use crate::rewrite::{Writer, for_each_launch, with_body};
 
+/// A block with more checks than this keeps its first fault in registers, and reports it at its end.
+/// LLVM and `ptxas` take time for branches by their square.
+const MAX_BRANCHES: usize = 16;
+/// How far back an equal fault is looked for.
+const MAX_SEARCHED: usize = 256;
+
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let Some(record) = context.fault_record else { return Ok(()) };
+    let facts = context.facts(program);
+    let has_elements = |array: &Array| {
+        matches!(array.origin, Origin::Twin(_))
+            && array.shape.iter().all(|n| facts.proves(&(n - 1)))
+    };
+    let arrays = (0..).map(ArrayId).zip(&program.arrays);
+    let filled: Vec<_> = arrays
+        .filter(|(_, array)| array.rank() > 0 && has_elements(array))
+        .map(|it| it.0)
+        .collect();
     with_body(program, |program, body| {
         if raise(body, record, false, program) {
             body.push(StmtKind::Raise(record).at(SiteId::default()));
         }
-        for_each_launch(body, &mut |launch, _| lower(&mut launch.body, record, program));
+        for_each_launch(body, &mut |launch, _| lower(&mut launch.body, record, &filled, program));
     });
     Ok(())
 }
@@ -72,19 +89,45 @@ fn raise(block: &mut Block, record: ArrayId, mut unseen: bool, program: &Program
     unseen
 }
 
-fn lower(block: &mut Block, record: ArrayId, program: &mut Program) {
-    let mut alive = Value::TRUE;
+/// The arrays in `filled` certainly have an element.
+fn lower(block: &mut Block, record: ArrayId, filled: &[ArrayId], program: &mut Program) {
+    let (mut alive, mut first) = (Value::TRUE, Report::default());
+    let is_long = block.iter().filter(|stmt| is_check(&stmt.kind)).count() > MAX_BRANCHES;
+    // A long run is cut short, and the rest of it put under one branch.
+    let mut checks = (0..block.len()).filter(|&at| is_check(&block[at].kind));
+    if let Some(cut) = checks.nth(2 * MAX_BRANCHES)
+        && !contains(&block[cut..], &|kind| {
+            matches!(kind, StmtKind::Barrier | StmtKind::Shuffle { .. })
+        })
+    {
+        let (at, then) = (block[cut].at, block.split_off(cut));
+        block.push(StmtKind::If { condition: Value::TRUE, then, otherwise: Block::new() }.at(at));
+    }
     for mut stmt in std::mem::take(block) {
-        stmt.blocks_mut().for_each(|inner| lower(inner, record, program));
+        stmt.blocks_mut().for_each(|inner| lower(inner, record, filled, program));
         let mut out = Writer::new(program, block, stmt.at);
         let guard = match &mut stmt.kind {
+            StmtKind::Check(check) if is_long => {
+                first.replace_if(alive, Report::of(check, &mut out), &mut out);
+                alive = out.and(alive, check.holds);
+                continue;
+            }
             StmtKind::Check(check) => {
                 let fails = out.not(check.holds);
                 let first = out.and(alive, fails);
-                let report = out.nested(|out| report(check, record, out));
+                let report = out.nested(|out| Report::of(check, out).write(record, out));
                 out.guard(first, report);
                 alive = out.and(alive, check.holds);
                 continue;
+            }
+            // After a fault, the first element is as good as none, and takes no branch.
+            StmtKind::Load { from, mask: Value::TRUE, .. }
+                if is_long && alive != Value::TRUE && filled.contains(&from.array) =>
+            {
+                let position =
+                    offset(from, out.program) * Index::from(out.op(Type::U8, Op::Cast, &[alive]));
+                *from = element_at(from.array, position, out.program);
+                Value::TRUE
             }
             StmtKind::Load { from: at, .. } | StmtKind::Store { to: at, .. }
                 if is_register(&out.program[at.array]) =>
@@ -113,31 +156,55 @@ fn lower(block: &mut Block, record: ArrayId, program: &mut Program) {
         };
         out.guard(guard, vec![stmt]);
     }
+    if let Some(at) = block.last().filter(|_| is_long).map(|stmt| stmt.at) {
+        let mut out = Writer::new(program, block, at);
+        let (failed, report) = (out.not(alive), out.nested(|out| first.write(record, out)));
+        out.guard(failed, report);
+    }
 }
 
-/// Writes the fault to the record, unless that holds one already.
-fn report(check: &Check, record: ArrayId, out: &mut Writer<'_>) {
-    let fault = (check.fault.clone(), out.at);
-    let faults = &mut out.program.faults;
-    let position = faults
-        .iter()
-        .rposition(|known| known.1 == fault.1 && *known == fault)
-        .unwrap_or_else(|| {
-            faults.push(fault);
-            faults.len() - 1
-        });
-    let word = |position: usize| Access { array: record, index: vec![(position as i128).into()] };
-    let (old, value) =
-        (out.program.new_var(Type::U64), Scalar::int(Type::U64, position as i128 + 1).into());
-    out.push(StmtKind::Atomic { old, op: AtomicOp::SetIfZero, to: word(0), value });
-    if !check.values.is_empty() {
-        let is_first = out.bind(Type::Bool, Rvalue::IsZero(old.into()));
-        let details = out.nested(|out| {
-            for (position, value) in check.values.iter().enumerate() {
-                let value = out.index(Type::U64, value.clone());
-                out.store(word(position + 1), value);
+/// The words that a fault leaves in the record.
+#[derive(Default)]
+struct Report(Vec<Value>);
+
+impl Report {
+    fn of(check: &Check, out: &mut Writer<'_>) -> Self {
+        let (fault, faults) = ((check.fault.clone(), out.at), &mut out.program.faults);
+        let known = faults.iter().rev().take(MAX_SEARCHED).position(|known| *known == fault);
+        faults.extend(known.is_none().then_some(fault));
+        let number = Index::from((faults.len() - known.unwrap_or(0)) as i128);
+        Self(
+            [&number]
+                .into_iter()
+                .chain(&check.values)
+                .map(|it| out.index(Type::U64, it.clone()))
+                .collect(),
+        )
+    }
+
+    fn replace_if(&mut self, condition: Value, new: Self, out: &mut Writer<'_>) {
+        for (position, word) in new.0.into_iter().enumerate() {
+            match self.0.get_mut(position) {
+                Some(old) if *old != word => {
+                    *old = out.op(Type::U64, Op::Select, &[condition, word, *old])
+                }
+                Some(_) => {}
+                None => self.0.push(word),
             }
-        });
-        out.guard(is_first.into(), details);
+        }
+    }
+
+    /// Writes the fault to the record, unless that holds one already.
+    fn write(&self, record: ArrayId, out: &mut Writer<'_>) {
+        let word = |position: i128| Access { array: record, index: vec![position.into()] };
+        let old = out.program.new_var(Type::U64);
+        out.push(StmtKind::Atomic { old, op: AtomicOp::SetIfZero, to: word(0), value: self.0[0] });
+        if self.0.len() > 1 {
+            let is_first = out.bind(Type::Bool, Rvalue::IsZero(old.into()));
+            let details = out.nested(|out| {
+                (1..).zip(&self.0[1..]).for_each(|(at, &it)| out.store(word(at), it))
+            });
+            out.guard(is_first.into(), details);
+        }
     }
 }

@@ -215,8 +215,18 @@ impl Gatherer<'_> {
         renaming.rename_uses(stmt, self.program, out);
     }
 
+    /// Makes the host load what sizes the temporaries of `kernel`, since it has to make room for them.
+    fn fetch_extents(&mut self, kernel: &mut Stmt, out: &mut Block) {
+        walk_mut(std::slice::from_mut(kernel), &mut |stmt| {
+            if matches!(stmt.kind, StmtKind::Alloc(_)) {
+                self.fetch(stmt, out);
+            }
+        });
+    }
+
     /// Appends `kernel`, with its own means to get each variable and host scalar that it uses.
     fn supply(&mut self, mut kernel: Stmt, out: &mut Block) {
+        self.fetch_extents(&mut kernel, out);
         let mut innermost = &mut kernel;
         let root = band(innermost, |each, outer| {
             outer.first().is_none_or(|first| first.mapping == each.mapping)

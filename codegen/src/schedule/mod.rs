@@ -5,6 +5,7 @@
 //! `Parallel`, with one thread for each point of its band, or `Blocks`, with one block for each.
 
 pub mod arguments;
+pub mod extents;
 pub mod faults;
 pub mod flatten;
 pub mod fold;
@@ -25,6 +26,8 @@ use nestrel_dsl::ir::{Loop, Mapping, StmtKind};
 /// The most threads that a block is given. Every thread can then have all 255 registers.
 const MAX_THREADS: u32 = 256;
 const WARP: u32 = 32;
+/// Fewer workers run at once where their scratch memory would pass this.
+const SCRATCH_BYTES: i128 = 1 << 30;
 /// The widest access that one instruction makes.
 const VECTOR_BYTES: usize = 16;
 

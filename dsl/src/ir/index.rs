@@ -274,15 +274,20 @@ impl Index {
     }
 
     pub fn eval(&self, value: &impl Fn(Var) -> i128) -> i128 {
-        let atom = |atom: &Atom| match atom {
-            Atom::Var(var) => value(*var),
-            Atom::Div(pair) => pair[0].eval(value).div_euclid(pair[1].eval(value).max(1)),
-            Atom::Min(pair) => pair[0].eval(value).min(pair[1].eval(value)),
-            Atom::Max(pair) => pair[0].eval(value).max(pair[1].eval(value)),
-        };
-        self.terms.iter().fold(self.constant, |sum, term| {
-            sum.wrapping_add(term.atoms.iter().map(atom).fold(term.coefficient, i128::wrapping_mul))
-        })
+        let mut sum = self.constant;
+        for term in &self.terms {
+            let mut product = term.coefficient;
+            for atom in term.atoms.iter() {
+                product = product.wrapping_mul(match atom {
+                    Atom::Var(var) => value(*var),
+                    Atom::Div(pair) => pair[0].eval(value).div_euclid(pair[1].eval(value).max(1)),
+                    Atom::Min(pair) => pair[0].eval(value).min(pair[1].eval(value)),
+                    Atom::Max(pair) => pair[0].eval(value).max(pair[1].eval(value)),
+                });
+            }
+            sum = sum.wrapping_add(product);
+        }
+        sum
     }
 
     /// Writes the index as source code, with `name` for each variable.

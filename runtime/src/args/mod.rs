@@ -7,7 +7,7 @@ mod raw;
 mod scratch;
 mod shaped;
 
-pub use copied::Copied;
+pub use copied::elements_of;
 pub use interop::{CudarcMut, CudarcRef};
 use ndarray::{ArrayRef, IxDyn};
 use nestrel_dsl::Element;

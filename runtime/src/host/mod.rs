@@ -14,4 +14,4 @@ pub use frame::{Frame, Slot};
 pub use loaded::Loaded;
 pub use plan::{LaunchPlan, MapPlan, Plan, host_memory};
 pub use print::capture_output;
-pub use results::Results;
+pub use results::{Results, elements_in};

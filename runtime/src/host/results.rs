@@ -2,6 +2,7 @@
 
 use ndarray::ArrayD;
 use nestrel_dsl::ir::{Scalar, Type};
+use nestrel_dsl::reference::Elements;
 use nestrel_dsl::{Element, Error, ErrorKind, Result};
 
 /// The values that a kernel returned, in order.
@@ -63,4 +64,13 @@ impl Results {
         };
         Err(Error::new(ErrorKind::Shape, message))
     }
+}
+
+/// Each result, whatever its type.
+pub fn elements_in(results: &Results) -> impl Iterator<Item = Elements> {
+    results.0.iter().map(|Returned { ty, shape, words }| {
+        let bytes = words.iter().flat_map(|word| word.to_le_bytes());
+        let length = shape.iter().fold(ty.bytes(), |length, &n| length.saturating_mul(n));
+        Elements::new(*ty, shape.clone(), bytes.take(length).collect())
+    })
 }

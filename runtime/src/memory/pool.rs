@@ -81,6 +81,7 @@ impl Pool {
         if needed == 0 {
             return Ok(Block::EMPTY);
         }
+        stream.admit(needed)?;
         let bytes = Block::size_for(needed);
         let mut state = lock(&self.state);
         if let Some(address) = state.idle.get_mut(&bytes).and_then(Vec::pop) {

@@ -138,3 +138,18 @@ impl<'m> Signals<'m> {
         Ok(signal.phase % 2 != parity)
     }
 }
+
+/// Holds a tensor map to the rules by which the driver encodes one.
+pub fn check_map(map: &MapPlan, registers: &[u64]) -> Result<()> {
+    let extents = map.axes.iter().map(|(extent, _)| extent.eval(registers));
+    let strides = map.axes[1..].iter().map(|(_, stride)| 2 * stride.eval(registers));
+    let (extents, strides): (Vec<_>, Vec<_>) = (extents.collect(), strides.collect());
+    let is_valid = extents.iter().all(|extent| (1..=1 << 32).contains(extent))
+        && strides.iter().all(|stride| (1..1 << 40).contains(stride) && stride % 16 == 0)
+        && map.offset.eval(registers) % 8 == 0
+        && (1..=256).contains(&map.lines);
+    let message = format!(
+        "the driver refuses a tensor map of the extents {extents:?} and strides of {strides:?} bytes"
+    );
+    if is_valid { Ok(()) } else { Err(report(message)) }
+}

@@ -3,6 +3,7 @@
 use nestrel_dsl::ir::{Array, AtomicOp, Program, Scalar, Space, Type};
 use nestrel_dsl::{Error, ErrorKind, Result};
 
+use super::MAX_WATCHED;
 use super::code::{Body, Home};
 use super::races::{Clock, History, Rival, Use};
 use crate::host::{Frame, Plan, Slot};
@@ -84,6 +85,15 @@ impl<'m> Memories<'m> {
             }
             let history = watched.then(|| History::new(elements.len, array.space == Space::Global));
             regions.push(Region { array, elements, base, history });
+        }
+        let watched = regions.iter().filter(|region| region.history.is_some());
+        let watched: usize = watched.map(|region| region.elements.len).sum();
+        if watched > MAX_WATCHED {
+            let message = format!(
+                "a launch writes to arrays of {watched} elements, and the simulator watches at \
+                 most {MAX_WATCHED}; use smaller sizes, or `Device::cpu()`"
+            );
+            return Err(Error::new(ErrorKind::OutOfMemory, message));
         }
         let private = vec![Vec::new(); live_threads * regions.len()];
         let clock = Clock::default();

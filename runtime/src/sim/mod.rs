@@ -21,6 +21,10 @@ use crate::stream::Stream;
 use crate::vm::Memory;
 
 const WARP: usize = 32;
+/// The most elements that one launch can write to, since each takes up to 48 bytes to watch.
+const MAX_WATCHED: usize = 1 << 28;
+/// The most bytes of one array.
+pub const MAX_BYTES: usize = 1 << 31;
 
 /// The launches of one program.
 pub struct Simulation(Vec<Body>);
@@ -44,6 +48,7 @@ impl Code for Simulation {
         for &(register, from) in &body.inputs {
             registers[register as usize] = frame.registers[from as usize];
         }
+        body.maps.iter().try_for_each(|map| copies::check_map(map, &registers))?;
         let threads = launch.threads as usize;
         let live = if body.cooperates { threads } else { 1 };
         let memories =

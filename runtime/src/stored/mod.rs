@@ -6,6 +6,8 @@
 #![forbid(unsafe_code)]
 
 mod codec;
+pub mod installed;
+mod key;
 mod packed;
 pub mod precompiled;
 mod schema;
@@ -17,11 +19,13 @@ use std::path::Path;
 
 pub use codec::Stored;
 use codec::{Reader, Writer};
-use nestrel_dsl::ir::{Program, Site, SiteId, StmtKind, walk_mut};
+pub use key::{key, key_of_version_1};
+use nestrel_dsl::ir::{StmtKind, walk_mut};
 use nestrel_dsl::{Error, ErrorKind, Executable, Result};
 
 const MAGIC: &[u8; 8] = b"NESTREL\0";
-const VERSION: u32 = 1;
+/// Version 2 differs from version 1 only in its keys.
+const VERSION: u32 = 2;
 
 pub type Digest = [u8; 32];
 
@@ -57,7 +61,7 @@ pub fn unseal<T: Stored>(file: &[u8]) -> Result<T> {
     let (checksum, payload) = rest.split_first_chunk::<32>().ok_or_else(damaged)?;
     match u32::from_le_bytes(*version) {
         0 => return Err(damaged()),
-        VERSION => {}
+        1..=VERSION => {}
         _ => return Err(newer()),
     }
     if blake3::hash(payload) != *checksum {
@@ -73,20 +77,6 @@ pub fn strip(executable: &mut Executable) {
             launch.body = Vec::new();
         }
     });
-}
-
-/// Identifies what a program computes, wherever its source file lies and however it is laid out.
-pub fn digest(program: &Program) -> Digest {
-    let mut bare = Program { sites: Vec::new(), ..program.clone() };
-    let mut forget = |id: &mut SiteId| {
-        let site = Site { floats: program[*id].floats, ..Site::default() };
-        let position = bare.sites.iter().position(|known| *known == site);
-        id.0 = position.unwrap_or(bare.sites.len()) as u32;
-        bare.sites.extend(position.is_none().then_some(site));
-    };
-    walk_mut(&mut bare.body, &mut |stmt| forget(&mut stmt.at));
-    bare.faults.iter_mut().for_each(|(_, site)| forget(site));
-    hash(&bare)
 }
 
 /// What the names of unfinished files start with.

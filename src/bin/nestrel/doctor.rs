@@ -1,9 +1,8 @@
 //! `nestrel doctor`.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 
-use nestrel::Device;
+use nestrel::{Device, Target};
 use nestrel_codegen::Toolkit;
 use nestrel_dsl::Gpu;
 use nestrel_runtime::glue;
@@ -38,19 +37,33 @@ pub fn report() -> String {
         Device::best().map_or_else(|error| error.to_string(), |device| device.to_string()),
     ));
 
-    let Toolkit { ptxas, libdevice } = Toolkit::get();
+    let toolkit @ Toolkit { assemblers, libdevice } = Toolkit::get();
     let found = |path: &Option<PathBuf>, without: &str| {
         path.as_ref().map_or(format!("not found; {without}"), |path| path.display().to_string())
     };
-    rows.push(("ptxas", found(ptxas, "the driver will compile PTX, and `--stage cubin` fails")));
-    rows.extend(
-        ptxas.as_deref().map(|path| ("", release(path).unwrap_or("it does not run".into()))),
-    );
+    let target = Device::cuda(0).map_or(Target::sm_90(), |device| device.target().clone());
+    let arch = target.gpu().map_or(0, |gpu| gpu.arch);
+    for ptxas in assemblers {
+        let release = ptxas.release().map(|(major, minor)| format!("release {major}.{minor}"));
+        let shortcoming = ptxas.shortcoming(arch).map(|why| format!("passed over: {why}"));
+        rows.push(("ptxas", ptxas.path.display().to_string()));
+        rows.push(("", shortcoming.or(release).unwrap_or("it does not run".into())));
+        if toolkit.ptxas(arch) == Some(&ptxas.path) {
+            break;
+        }
+    }
+    let has_ptxas = toolkit.ptxas(arch).is_some();
+    if !has_ptxas {
+        rows.push((
+            "ptxas",
+            found(&None, "the driver will compile PTX, and `--stage cubin` fails"),
+        ));
+    }
     rows.push((
         "libdevice",
         found(libdevice, "GPU kernels cannot use functions such as `exp` and `sin`"),
     ));
-    advice.extend((ptxas.is_none() || libdevice.is_none()).then_some(Toolkit::ADVICE));
+    advice.extend((!has_ptxas || libdevice.is_none()).then_some(Toolkit::ADVICE));
     rows.push(("cache", nestrel::cache_folder().map_or("off".into(), |folder| cache(&folder))));
 
     rows.extend(advice.into_iter().map(|advice| ("to do", advice.into())));
@@ -76,14 +89,6 @@ fn limits(gpu: &Gpu) -> [String; 3] {
             gpu.blocks_per_launch, gpu.parameter_bytes
         ),
     ]
-}
-
-fn release(ptxas: &Path) -> Option<String> {
-    let output = Command::new(ptxas).arg("--version").output().ok()?;
-    String::from_utf8_lossy(&output.stdout)
-        .lines()
-        .find(|line| line.contains("release"))
-        .map(String::from)
 }
 
 fn cache(folder: &Path) -> String {

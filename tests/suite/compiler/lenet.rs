@@ -23,7 +23,7 @@ fn logits(device: &Device, images: usize) -> nestrel::Result<Vec<[f32; 10]>> {
 }
 
 fn has_ptxas() -> bool {
-    nestrel_codegen::Toolkit::get().ptxas.is_some()
+    nestrel_codegen::Toolkit::get().ptxas(90).is_some()
 }
 
 device_tests! {

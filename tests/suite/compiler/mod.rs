@@ -1,17 +1,20 @@
 //! The compiler from end to end: results on every device, and which decisions were taken.
 
 mod basics;
+pub mod cards;
+mod fallbacks;
 mod groups;
 mod halves;
 mod layers;
 mod legality;
 pub mod lenet;
 mod long;
+mod lookalikes;
 mod mapping;
 mod networks;
 mod numerical;
 mod patterns;
-mod polybench;
+pub mod polybench;
 pub mod products;
 mod restructuring;
 mod serial_loops;

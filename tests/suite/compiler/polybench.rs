@@ -2,7 +2,7 @@
 
 #[allow(dead_code, unused_imports, reason = "the benchmark uses the rest")]
 #[path = "../../../benches/bench/polybench/algorithms/mod.rs"]
-mod algorithms;
+pub mod algorithms;
 
 use nestrel::Device;
 

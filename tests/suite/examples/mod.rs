@@ -1,13 +1,13 @@
 //! The short examples, at small sizes. Each has its own check, which must also refuse a wrong answer.
 
 #[path = "../../../examples/kmeans/clusters.rs"]
-mod clusters;
+pub mod clusters;
 #[path = "../../../examples/equalise/pipeline.rs"]
-mod pipeline;
+pub mod pipeline;
 #[path = "../../../examples/heat/plate.rs"]
-mod plate;
+pub mod plate;
 #[path = "../../../examples/conjugate_gradients/solver.rs"]
-mod solver;
+pub mod solver;
 mod train;
 
 use nestrel::Device;

@@ -6,10 +6,10 @@
 use std::collections::HashMap;
 use std::sync::{LazyLock, Mutex};
 
-use nestrel::ndarray::ArrayD;
-use nestrel::{Arg, Device, Element, ErrorKind, Kernel, Result, bf16, f16};
-use nestrel_dsl::ir::{ParamKind, Program, Scalar, Type};
-use nestrel_runtime::glue::{self, Copied, Digest};
+use nestrel::{Arg, Device, ErrorKind, Kernel, Result};
+use nestrel_dsl::ir::{ParamKind, Program, Type};
+use nestrel_dsl::reference::Elements;
+use nestrel_runtime::glue::{self, Digest};
 
 use super::reimported;
 
@@ -17,26 +17,26 @@ use super::reimported;
 pub const MARK: &str = "round trip:";
 /// The interpreter is slow, so only the first calls of a kernel are repeated, and no large ones.
 const CALLS: usize = 4;
-const MOST_BYTES: usize = 1 << 19;
+const MOST_ELEMENTS: usize = 1 << 17;
 
 /// The number of calls of each kernel so far, and what was imported.
 type Seen = HashMap<Digest, (usize, Kernel)>;
 
-pub fn watch_if_asked() {
+pub fn compare_if_asked(kernel: &Kernel, program: &Program, device: &Device, args: &[Arg<'_>]) {
     if std::env::var_os("NESTREL_ROUND_TRIP").is_some() {
-        Kernel::watch_calls(compare);
+        compare(kernel, program, device, args);
     }
 }
 
 fn compare(kernel: &Kernel, program: &Program, device: &Device, args: &[Arg<'_>]) {
     static SEEN: LazyLock<Mutex<Seen>> = LazyLock::new(Mutex::default);
-    let (name, digest) = (&program.signature.name, glue::digest(program));
+    let (name, digest) = (&program.signature.name, glue::key(program));
     let known = nestrel_runtime::lock(&SEEN).get(&digest).cloned();
     if !program.sites[0].file.ends_with(".rs") || known.as_ref().is_some_and(|seen| seen.0 >= CALLS)
     {
         return;
     }
-    let copies = args.iter().map(|arg| Copied::of(arg, device, MOST_BYTES));
+    let copies = args.iter().map(|arg| glue::elements_of(arg, device, MOST_ELEMENTS));
     let Ok(copies) = copies.collect::<Result<Vec<_>>>() else { return };
     let types = program.signature.params.iter().map(|param| match param.kind {
         ParamKind::Scalar(var) => var.ty,
@@ -79,60 +79,18 @@ fn signed(ty: Type) -> Type {
     }
 }
 
-/// Calls `$function::<T>` for the Rust type of `$ty`.
-macro_rules! typed {
-    ($ty:expr, $function:ident $args:tt) => {
-        typed!($ty, $function $args; Bool bool, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16,
-            U32 u32, U64 u64, F16 f16, BF16 bf16, F32 f32, F64 f64)
-    };
-    ($ty:expr, $function:ident $args:tt; $($name:ident $rust:ty),+) => {
-        match $ty { $(Type::$name => $function::<$rust> $args,)+ }
-    };
-}
-
-/// The bits of every element of the arguments after a call, and of the results.
+/// The bits of every output of a call. All NaNs count as one.
 fn outputs(
     kernel: &Kernel,
     program: &Program,
-    copies: &[Copied],
+    copies: &[Elements],
     retype: fn(Type) -> Type,
 ) -> Result<Vec<u64>> {
-    fn own<T: Element>(copy: &Copied) -> Box<dyn Owned> {
-        let element = |bytes: &[u8]| {
-            let bits = bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
-            T::from_scalar(Scalar { ty: T::TYPE, bits })
-        };
-        let elements = copy.bytes.chunks(copy.ty.bytes()).map(element).collect();
-        let shape = copy.shape.clone().unwrap_or_default();
-        Box::new(ArrayD::from_shape_vec(shape, elements).unwrap_or_default())
-    }
-    fn result<T: Element>(results: &nestrel::Results, position: usize) -> Result<Vec<u64>> {
-        Ok(results.array::<T>(position)?.bits())
-    }
-
-    let mut owned: Vec<_> = copies.iter().map(|copy| typed!(retype(copy.ty), own(copy))).collect();
-    let args = owned.iter_mut().zip(copies).map(|(own, copy)| own.arg(copy.shape.is_some()));
-    let results = kernel.call_in_order(&mut args.collect::<Vec<_>>())?;
-    let mut bits: Vec<_> = owned.iter().flat_map(|own| own.bits()).collect();
-    for (position, &array) in program.signature.results.iter().enumerate() {
-        bits.extend(typed!(retype(program[array].ty), result(&results, position))?);
-    }
-    Ok(bits)
-}
-
-trait Owned {
-    fn arg(&mut self, is_array: bool) -> Arg<'_>;
-    /// All NaNs count as one.
-    fn bits(&self) -> Vec<u64>;
-}
-
-impl<T: Element> Owned for ArrayD<T> {
-    fn arg(&mut self, is_array: bool) -> Arg<'_> {
-        if is_array { Arg::array_dyn_mut(self) } else { Arg::scalar(self[[]]) }
-    }
-
-    fn bits(&self) -> Vec<u64> {
-        let bits = |x: &T| if x.eq(x) { x.to_scalar().bits } else { u64::MAX };
-        self.iter().map(bits).collect()
-    }
+    let mut copies = copies.to_vec();
+    copies.iter_mut().for_each(|copy| copy.ty = retype(copy.ty));
+    let outputs = crate::dynamic::outputs(program, &copies, |args| kernel.call_in_order(args))?;
+    let values = outputs.iter().flat_map(|all| (0..all.len()).map(|at| all.value(at)));
+    Ok(values
+        .map(|it| if it.ty.is_float() && it.as_float().is_nan() { u64::MAX } else { it.bits })
+        .collect())
 }

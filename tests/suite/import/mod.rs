@@ -2,6 +2,7 @@
 
 mod cases;
 mod command;
+mod conversions;
 pub mod every_call;
 pub mod files;
 mod launches;

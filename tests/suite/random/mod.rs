@@ -21,6 +21,12 @@ type Form = fn(&Kernel) -> nestrel::Result<Kernel>;
 
 const AS_BUILT: Form = |kernel| Ok(kernel.clone());
 
+/// A program of either kind that is told its true sizes.
+pub fn any_program(seed: u32) -> nestrel::Result<(Kernel, [usize; 3])> {
+    let seed = u64::from(seed);
+    generate(seed / 4 % (LINEAR_SEEDS / 4) * 4 + if seed % 4 == 0 { LINEAR_SEEDS } else { 0 })
+}
+
 fn run(
     seed: u64,
     sizes: [usize; 3],
@@ -73,12 +79,8 @@ fn compare(device: &Device, seed: u64, form: Form) -> Result<bool, String> {
 }
 
 fn agree(device: &Device, usual: Range<u64>, form: Form) {
-    let asked = std::env::var("NESTREL_SEEDS").ok().map(|seeds| {
-        let (first, end) = seeds.split_once("..").expect("NESTREL_SEEDS is FIRST..END");
-        first.parse().expect("a first seed")..end.parse().expect("an end of the seeds")
-    });
-    let outcomes: Vec<_> =
-        asked.unwrap_or(usual).into_par_iter().map(|seed| compare(device, seed, form)).collect();
+    let seeds = crate::harness::seeds("NESTREL_SEEDS", usual);
+    let outcomes: Vec<_> = seeds.into_par_iter().map(|seed| compare(device, seed, form)).collect();
     let wrong: Vec<_> = outcomes.iter().filter_map(|outcome| outcome.clone().err()).collect();
     assert!(
         wrong.is_empty(),

@@ -13,6 +13,7 @@ mod memory;
 mod released;
 mod threads;
 mod tuning;
+mod verify;
 
 use std::process::{Command, Output};
 
@@ -20,7 +21,7 @@ use nestrel::ErrorKind;
 
 /// Asserts that `outcome` is an error of that kind whose message holds each of `words`.
 #[track_caller]
-fn refused<T>(outcome: nestrel::Result<T>, kind: ErrorKind, words: &[&str]) {
+pub fn refused<T>(outcome: nestrel::Result<T>, kind: ErrorKind, words: &[&str]) {
     let Err(error) = outcome else { panic!("expected an error of kind {kind:?}") };
     assert_eq!(error.kind(), kind, "{error}");
     for word in words {

@@ -72,6 +72,11 @@ impl Parsed {
         unsafe { mlirModuleGetOperation(self.module) }
     }
 
+    /// Whether an operation of this name belongs to one of MLIR's own dialects.
+    pub fn knows(&self, operation: &str) -> bool {
+        self.context.is_registered_operation(operation)
+    }
+
     /// Makes `entry` the only public function, and keeps bufferization from writing its tensors.
     pub fn keep_only(&mut self, entry: &str) {
         let context = self.context.to_raw();

@@ -38,6 +38,17 @@ pub fn read(source: &[u8], options: &MlirOptions) -> Result<Module> {
     let mut module = convert::module(&parsed, text.is_empty());
     let (has_branches, pipeline) = needs(&module);
     if !pipeline.is_empty() {
+        // Upstream's passes crash on a region that they know nothing about.
+        let mut stranger = None;
+        module.root.walk(&mut |op| {
+            if stranger.is_none() && !op.regions.is_empty() && !parsed.knows(&op.name) {
+                stranger = Some(op);
+            }
+        });
+        if let Some(Operation { name, line, .. }) = stranger {
+            let message = format!("`{name}` is not supported; lower it to linalg or to loops");
+            return Err(options.refuse(Some(*line).filter(|&line| line > 0), message));
+        }
         parsed.keep_only(choose(&module, options)?.name);
         if has_branches {
             parsed.lift_branches().map_err(refuse)?;

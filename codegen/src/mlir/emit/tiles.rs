@@ -117,13 +117,14 @@ impl Emitter<'_> {
                 emit!(self, "}} do {{ scf.yield }}");
             }
             TileOp::CopyBox { map } => {
-                let operands = list([writes[0], self.maps[map as usize], writes[1]]);
+                // A block's own addresses hold in its cluster too. A copy to `shared::cta` would
+                // need PTX 8.6.
+                let address = op!(self, "llvm.ptrtoint {} : {SHARED} to i64", writes[0]);
+                let tile = op!(self, "llvm.inttoptr {address} : i64 to !llvm.ptr<7>");
+                let (operands, corner) =
+                    (list([tile, self.maps[map as usize], writes[1]]), list(values));
                 let copy = "nvvm.cp.async.bulk.tensor.shared.cluster.global";
-                let corner = list(values);
-                emit!(
-                    self,
-                    "{copy} {operands}, box[{corner}] {{isCTAOnly = true}} : {SHARED}, !llvm.ptr"
-                );
+                emit!(self, "{copy} {operands}, box[{corner}] : !llvm.ptr<7>, !llvm.ptr");
             }
         }
     }

@@ -10,13 +10,11 @@ use crate::analysis::effects::{Effects, access_of_mut, contains};
 use crate::analysis::facts::{Facts, inspect};
 use crate::rewrite::{Writer, for_loop};
 use crate::schedule::flatten::{element_at, offset};
-use crate::schedule::{MAX_THREADS, VECTOR_BYTES, is_threads};
+use crate::schedule::{MAX_THREADS, SCRATCH_BYTES, VECTOR_BYTES, is_threads};
 
 /// The most private memory of a GPU thread, unless the user asks for more, and of a CPU's stack.
 const GPU_PRIVATE_BYTES: i128 = 1024;
 const PRIVATE_BYTES: i128 = 128 * 1024;
-/// Fewer workers run at once where their scratch memory would pass this.
-const SCRATCH_BYTES: i128 = 1 << 30;
 
 #[derive(Default)]
 pub struct Memory {

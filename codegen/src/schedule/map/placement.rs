@@ -8,11 +8,11 @@ use super::block::SHORT;
 use super::{Mapper, asks, asks_for_blocks, is_parallel};
 use crate::analysis::band::band;
 use crate::analysis::effects::{Effects, access_of, contains, is_loop, is_register};
-use crate::analysis::facts::Facts;
+use crate::analysis::facts::{Facts, inspect};
 use crate::analysis::work::{own_cost, total, trips, work};
 use crate::schedule::flatten::offset;
 use crate::schedule::fold::chunks;
-use crate::schedule::{MAX_THREADS, WARP};
+use crate::schedule::{MAX_THREADS, SCRATCH_BYTES, WARP};
 
 /// Cycles from one operation of a lone thread to its next.
 const LATENCY: f64 = 6.0;
@@ -92,6 +92,7 @@ impl Mapper<'_> {
                 (Place::Host, None)
             }
             _ if contains(body, &asks_for_blocks) => (Place::Host, None),
+            _ if self.sizes_a_temporary(stmt, depth) => (Place::Host, None),
             Some(gpu) => self.on_gpu(&nest, depth, &gpu),
             None => self.on_cpu(&nest, depth),
         };
@@ -102,7 +103,33 @@ impl Mapper<'_> {
             size > 1
                 || chunks::candidate(body, self.program).is_some_and(|(_, each)| has_loops(each))
         };
-        (choice.0, choice.1.filter(shrinks))
+        let length = chunks::candidate(body, self.program)
+            .map(|(_, each)| self.facts.range(&each.count).max);
+        let cuts = |&size: &i128| length.is_some_and(|length| size < length);
+        (choice.0, choice.1.map(|size| self.facts.in_true_scale(size)).filter(shrinks).filter(cuts))
+    }
+
+    /// Whether `stmt` works out the extent of some temporary, for which no launch could then have
+    /// room made. The first `depth` of its loops are its band.
+    fn sizes_a_temporary(&mut self, stmt: &Stmt, depth: usize) -> bool {
+        let (whole, loops) =
+            (std::slice::from_ref(stmt), band(stmt, |_, outer| outer.len() < depth));
+        let is_array =
+            |kind: &StmtKind| matches!(kind, StmtKind::Alloc(it) if self.program[*it].rank() > 0);
+        if stmt.blocks().next().is_none() || !contains(whole, &is_array) {
+            return false;
+        }
+        let (inner, mut found) = (Effects::of(whole, self.program).defines, false);
+        inspect(whole, self.facts, &mut |stmt, facts| {
+            if let StmtKind::Alloc(array) = stmt.kind {
+                let length = self.program[array].element_count();
+                let widen = |length, each: &&Loop| facts.greatest(&length, each.var, &each.count);
+                let widest = loops.iter().rev().try_fold(length.clone(), widen);
+                found |= facts.range(&length).max > SCRATCH_BYTES
+                    && widest.is_none_or(|length| length.any_var(&|var| inner.contains(&var)));
+            }
+        });
+        found
     }
 
     fn on_cpu(&self, nest: &Nest<'_>, depth: usize) -> (Place, Option<i128>) {

@@ -2,6 +2,7 @@
 
 use nestrel_dsl::ir::*;
 
+use super::factor;
 use super::kernel::{Corner, Kernel};
 use super::multiply::Sums;
 use super::piece::{Piece, Point, divide, locate, masked, points, renaming};
@@ -30,14 +31,33 @@ impl Kernel<'_> {
         let usual = vec![StmtKind::If { condition, then, otherwise }.at(out.at)];
         let Some(nest) = &self.product.in_order else { return out.block.extend(usual) };
         let (ty, zero) = (self.product.sum.ty, Value::from(Scalar::zero(self.product.sum.ty)));
-        let probe = sums
-            .cells
-            .iter()
-            .flatten()
-            .fold(zero, |probe, &sum| out.op(ty, Op::Fma, &[sum, zero, probe]));
+        let scales = self.scales(&sums, corner, out);
+        let values = sums.cells.iter().flatten().chain(&scales);
+        let probe = values.fold(zero, |probe, &value| out.op(ty, Op::Fma, &[value, zero, probe]));
         let condition = out.op(Type::Bool, Op::Eq, &[probe, zero]);
         let otherwise = out.nested(|out| self.in_order(nest, &sums, corner, out));
         out.push(StmtKind::If { condition, then: usual, otherwise });
+    }
+
+    /// The distinct scales of the thread's sums.
+    fn scales(&self, sums: &Sums<Value>, corner: &Corner, out: &mut Writer<'_>) -> Vec<Value> {
+        let Some(Piece { axes, code }) = &self.product.scale else { return Vec::new() };
+        let (code, scale) = factor::value(code);
+        // A position past the edge repeats the last, so that a scale of one side is loaded once.
+        let [rows, columns] = [0, 1].map(|side| -> Vec<_> {
+            let last = points(&axes[side]) - 1;
+            let positions =
+                sums.patterns[side].all().into_iter().map(|at| &corner.start[side] + at);
+            positions.map(|at| self.place(&axes[side], at.minimum(&last), 1, out).0).collect()
+        });
+        let pairs = rows.iter().flat_map(|row| columns.iter().map(move |column| (row, column)));
+        let mut lanes: Vec<_> =
+            pairs.map(|(row, column)| renaming([&corner.batch, row, column])).collect();
+        lockstep(code, &mut lanes, out.program, out.block);
+        let mut scales: Vec<_> = lanes.iter().map(|lane| lane.value(scale, out)).collect();
+        scales.sort();
+        scales.dedup();
+        scales
     }
 
     /// Gives each thread neighbouring columns to store together, and says how many.

@@ -39,7 +39,7 @@ use crate::analysis::band::free_band;
 use crate::analysis::effects::contains;
 use crate::analysis::facts::{Facts, for_each_nested};
 use crate::pipeline::Context;
-use crate::rewrite::{Writer, for_loop, with_body};
+use crate::rewrite::{Renaming, Writer, for_loop, with_body};
 
 /// A contraction, as a batch of matrix products whose rows, columns and depth each run over
 /// one or more of the nest's loops.
@@ -54,15 +54,25 @@ struct Product {
     /// The whole nest, if sums that are not finite may differ from its own: a skipped term can
     /// have become zero times infinity, and a scale can have been applied too late.
     in_order: Option<Piece>,
+    /// What the epilogue multiplies each sum by, if `in_order` has to step in where it is not finite.
+    scale: Option<Piece>,
     /// Whether each factor reads an array that the epilogue writes.
     aliased: [bool; 2],
     /// The type of the factors.
     ty: Type,
+    /// Of each of the nest's loops.
+    counts: Vec<Index>,
     names: Vec<Arc<str>>,
     at: SiteId,
 }
 
 impl Product {
+    /// What is at least zero if it has any term, where `facts` do not say so already.
+    fn conditions(&self, facts: &Facts) -> Vec<Index> {
+        let slack = self.counts.iter().map(|count| count - 1);
+        slack.filter(|slack| !facts.proves(slack)).collect()
+    }
+
     /// The rows, the columns and the depth.
     fn extents(&self) -> [Index; 3] {
         let [left, right] = &self.factors;
@@ -109,8 +119,33 @@ fn host(block: &mut Block, program: &mut Program, facts: &mut Facts, context: &m
         } else if let Some((product, plans)) = candidates(&stmt, program, facts, context) {
             let plan = plans[context.choices.pick(plans.len(), 0)];
             context.notes.mapped(&product.names, &program[stmt.at], &plan.to_string());
-            let out = Writer::new(program, block, product.at);
-            Host { out, facts, context }.product(product, &plan);
+            let mut out = Writer::new(program, block, product.at);
+            let conditions = product.conditions(facts);
+            let has_results = product
+                .epilogue
+                .axes
+                .concat()
+                .iter()
+                .chain(&product.batch)
+                .map(|it| &it.1 - 1)
+                .collect::<Vec<_>>();
+            let condition = out.all_non_negative(conditions.clone());
+            let then = out.nested(|out| {
+                let out = Writer::new(out.program, out.block, out.at);
+                Host { out, facts, context }.product(product, &plan)
+            });
+            if conditions.iter().all(|slack| has_results.contains(slack)) {
+                out.guard(condition, then);
+            } else {
+                // A sum of no terms is still stored.
+                let otherwise = out.nested(|out| {
+                    let mut nest = Block::new();
+                    Renaming::default().copy(std::slice::from_ref(&stmt), out.program, &mut nest);
+                    let band = Band::take(&nest[0], free_band(&nest[0]).len(), out.program, facts);
+                    out.block.push(band.plain());
+                });
+                out.push(StmtKind::If { condition, then, otherwise });
+            }
             continue;
         } else if contains(std::slice::from_ref(&stmt), &folds) && !free_band(&stmt).is_empty() {
             // It was claimed, but has since been given statements that no product has.

@@ -109,6 +109,14 @@ fn take_apart(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<P
         Renaming::default().copy(&code, out.program, out.block);
     });
     replace_loop(&mut epilogue, &update_once);
+    let scale = (ty.is_float() && !shares.scales.is_empty()).then(|| {
+        let cell = out.program.new_array(Array::temporary("scale", ty, Vec::new(), Space::Private));
+        out.nested(|out| {
+            term.slice(of_band, facts, out);
+            let scale = multiply(&shares.scales, out);
+            out.store(Access::scalar(cell), scale);
+        })
+    });
 
     // Neighbours along each side should be neighbours in memory.
     let reads = codes.each_ref().map(|code| last_access(code, program));
@@ -134,7 +142,9 @@ fn take_apart(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<P
         factors: [piece([&rows, &depth], first), piece([&columns, &depth], second)],
         epilogue: without_added_zero(piece([&rows, &columns], epilogue), sum),
         in_order: (ty.is_float() && !is_exact).then(|| piece([&rows, &columns], whole)),
+        scale: scale.map(|code| piece([&rows, &columns], code)),
         sum,
+        counts: term.axes.iter().map(|(_, count)| count.clone()).collect(),
         aliased,
         ty: shares.ty,
         names: band.names(),

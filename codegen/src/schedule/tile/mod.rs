@@ -104,6 +104,12 @@ impl Band {
         self.axes.into_iter().rev().fold(self.body, wrap).remove(0)
     }
 
+    /// The band as a kernel with one point for each thread, whatever would be quickest.
+    pub fn plain(mut self) -> Stmt {
+        serialise(&mut self.body);
+        self.into_nest(Mapping::Parallel)
+    }
+
     /// The band of tiles of these sizes, whose body is a `#[threads]` nest over one tile.
     pub fn into_tiles(self, sizes: &[u32], program: &mut Program) -> Self {
         let (mut tiles, mut points, mut guards) = (Vec::new(), Vec::new(), Vec::new());

@@ -15,6 +15,9 @@ pub type Axes = u32;
 /// The stride that stands for an unpredictable one.
 const SCATTERED: i64 = 100_003;
 
+/// What a check adds to the code, in statements that take as long to compile.
+const CHECK: usize = 60;
+
 /// Accesses to one array, in one place, whose offsets differ by constants.
 pub struct Stream {
     pub offsets: Vec<i64>,
@@ -47,7 +50,11 @@ impl Profile {
     pub fn of(band: &Band, code: &[Stmt], program: &Program, facts: &mut Facts) -> Self {
         let axes =
             band.axes.iter().enumerate().map(|(position, axis)| (axis.var, 1 << position.min(31)));
-        let profile = Self { statements: size(code), ..Self::default() };
+        let mut statements = size(code);
+        walk(code, &mut |stmt| {
+            statements += CHECK * usize::from(matches!(stmt.kind, StmtKind::Check(_)))
+        });
+        let profile = Self { statements, ..Self::default() };
         let mut profiler = Profiler { band, program, facts, depends: axes.collect(), profile };
         profiler.block(code, 1.0, 0);
         profiler.profile

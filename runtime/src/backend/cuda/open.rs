@@ -93,6 +93,7 @@ pub fn describe(context: &CudaContext) -> Result<(String, Gpu)> {
         parameter_bytes: 4096,
     };
     let model = result::device::get_name(context.cu_device()).or_fail("name the GPU")?;
+    gpu.check_age(&model)?;
     Ok((format!("cuda:{} ({model}, sm_{})", context.ordinal(), gpu.arch), gpu))
 }
 

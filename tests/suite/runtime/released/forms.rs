@@ -121,7 +121,8 @@ pub fn built() -> nestrel::Result<Kernel> {
             b.when(power.get([]).gt(limit), || end.exit(power.get([])));
         });
         let root = b.block(|end| {
-            b.range_from(b.constant(0)).for_each("k", |k| b.when((k * k).ge(limit), || end.exit(k)));
+            b.range_from(b.constant(0))
+                .for_each("k", |k| b.when((k * k).ge(limit), || end.exit(k)));
             b.constant(-1)
         });
         (sum.get([]), b.if_else(above.gt(root), || above - root, || root).cast::<u8>())
