@@ -3,6 +3,7 @@
 use anyhow::Result;
 use nestrel::bf16;
 
+use crate::programs;
 use crate::trial::{Prepared, Trial};
 use crate::workloads::*;
 
@@ -21,6 +22,10 @@ pub enum Variant {
     F64,
     /// Rows of 10, of which a stencil gives only the interior, as an array of its own.
     Dense,
+    /// A program with another loop order, helper or form of the accumulator.
+    Respelled,
+    /// A program at other sizes.
+    Reshaped,
 }
 
 pub struct Workload {
@@ -41,7 +46,7 @@ const WITH_AN_EDGE: &[Variant] =
     &[Variant::Odd, Variant::Short, Variant::Dense, Variant::Long, Variant::Swapped, Variant::F64];
 const WITHOUT_ROWS: &[Variant] = &[Variant::Odd, Variant::Swapped, Variant::F64];
 
-const BF16_TOLERANCE: f64 = 1e-2;
+pub const BF16_TOLERANCE: f64 = 1e-2;
 const F64_TOLERANCE: f64 = 1e-10;
 
 /// Name, tolerance, the workload, the same in f64, and its variants.
@@ -86,7 +91,7 @@ const OTHERS: &[(&str, f64, Prepare)] = &[
     ("mlp", 1e-4, mlp),
 ];
 
-/// The first group, the other workloads, and then the variants.
+/// The first group, the other workloads, the variants, and then the programs.
 pub fn workloads() -> Vec<Workload> {
     let base = |name, tolerance, prepare, in_first_group| Workload {
         name,
@@ -107,5 +112,5 @@ pub fn workloads() -> Vec<Workload> {
             Workload { name, variant: Some(variant), in_first_group: false, tolerance, prepare }
         })
     });
-    first.chain(others).chain(variants).collect()
+    first.chain(others).chain(variants).chain(programs::workloads()).collect()
 }

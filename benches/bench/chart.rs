@@ -13,8 +13,9 @@ const UNIT: f64 = 190.0;
 const LONGEST: f64 = 2.0;
 
 /// Shows the workloads whose output is right; the variants only in a run that has nothing else.
+/// The programs have a table of their own.
 pub fn svg(report: &Report) -> String {
-    let valid = |row: &&Row| row.work.is_some() && row.correct == Some(true);
+    let valid = |row: &&Row| row.work.is_some() && !row.is_program() && row.correct == Some(true);
     let only_variants = report.rows.iter().filter(valid).all(Row::is_variant);
     let bars: Vec<_> = (report.rows.iter().filter(valid))
         .filter(|row| row.is_variant() == only_variants)

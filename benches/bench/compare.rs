@@ -2,13 +2,14 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
 use nestrel::prelude::*;
 
 use crate::catalogue::Workload;
 use crate::kernels;
 use crate::peers::Peers;
-use crate::table::Row;
+use crate::programs::Program;
+use crate::table::{Peer, Row};
 use crate::timing::Method;
 use crate::trial::{Prepared, Trial};
 
@@ -16,13 +17,15 @@ pub struct Comparison<'a> {
     pub device: &'a Device,
     pub small: bool,
     pub method: Method,
+    /// In GB/s, once it is measured.
+    pub ceiling: Option<f64>,
 }
 
 impl Comparison<'_> {
     /// GB/s, read and written, of the faster of the driver's copy and ours.
-    pub fn ceiling(&self) -> Result<f64> {
+    pub fn measure_ceiling(&self) -> Result<f64> {
         let len = Trial::new(self.device, None, self.small).extent(1 << 28);
-        let x = crate::data::random::<f32, 1>(self.device, [len], 0)?;
+        let x = crate::data::random::<f32, 1>(self.device, [len], 0, 0.0, 1.0)?;
         let mut y = self.device.zeros([len])?;
         let mut time = |copy: &dyn Fn(&mut DeviceBuffer<f32, 1>) -> nestrel::Result<()>| {
             let mut batch = |calls| {
@@ -46,9 +49,7 @@ impl Comparison<'_> {
     ) -> Result<()> {
         let checked = peers.is_some();
         let prepare = |workload: &Workload| {
-            let mut trial = Trial::new(self.device, workload.variant, self.small);
-            trial.checked = checked;
-            catch_unwind(AssertUnwindSafe(|| (workload.prepare)(trial)))
+            catch_unwind(AssertUnwindSafe(|| self.prepare(workload, checked)))
                 .unwrap_or_else(|_| Err(anyhow!("it panicked")))
         };
         let prepared: Vec<Result<Prepared>> = match workloads {
@@ -66,7 +67,9 @@ impl Comparison<'_> {
                 let mut ours = ours?;
                 row.work = Some(ours.work);
                 row.first_call_ms = ours.first_call_ms.filter(|_| workloads.len() == 1);
-                row.microseconds = Some(ours.microseconds(self.device, self.method)?);
+                row.shrunk_by = ours.shrunk_by;
+                let (microseconds, launches) = ours.measure(self.device, self.method)?;
+                (row.microseconds, row.launches) = (Some(microseconds), Some(launches));
                 if let Some(peers) = &mut peers {
                     let reply = peers.run(workload, &ours)?;
                     if reply.checked {
@@ -74,9 +77,37 @@ impl Comparison<'_> {
                     }
                     (row.peers, row.failures) = (reply.peers, reply.failures);
                 }
+                if let Some(bytes) = ours.bytes_to_copy {
+                    let ceiling = self.ceiling.context("the copy ceiling is unknown")?;
+                    let microseconds = bytes as f64 / ceiling / 1e3;
+                    row.peers.push(Peer { name: "copy".into(), microseconds, first_call_ms: None });
+                }
                 Ok(())
             }))?;
         }
         Ok(())
+    }
+
+    /// A quick run tries a program that may be left on one thread at a part of its size, and keeps
+    /// to that if a whole call would take seconds.
+    fn prepare(&self, workload: &Workload, checked: bool) -> Result<Prepared> {
+        const SHRUNK_BY: usize = 64;
+        const LONGEST_SECONDS: f64 = 2.0;
+
+        let prepare = |device: &Device, shrunk_by| {
+            let mut trial = Trial::new(device, workload.variant, self.small);
+            (trial.checked, trial.shrunk_by) = (checked, shrunk_by);
+            (workload.prepare)(trial)
+        };
+        let may_shrink = Program::of(workload.name).is_some_and(|(_, program)| program.may_shrink);
+        if may_shrink && self.method == Method::QUICK && !self.small {
+            // The first calls of other workloads may be queued on the usual stream.
+            let stream = self.device.new_stream()?;
+            let mut shrunk = prepare(&stream, Some(SHRUNK_BY))?;
+            if shrunk.seconds_of_a_call(&stream)? * SHRUNK_BY as f64 > LONGEST_SECONDS {
+                return Ok(shrunk);
+            }
+        }
+        prepare(self.device, None)
     }
 }

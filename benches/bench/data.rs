@@ -27,15 +27,43 @@ impl Real for f64 {
     const DTYPE: &str = "float64";
 }
 
+/// An element type of the inputs that are whole numbers.
+pub trait Whole: Number {
+    /// PyTorch's type of the same bits. It computes little in `uint32`.
+    const DTYPE: &str;
+}
+
+macro_rules! whole {
+    ($($ty:ty: $name:literal),*) => {$(
+        impl Whole for $ty {
+            const DTYPE: &str = $name;
+        }
+    )*};
+}
+
+whole!(u8: "uint8", i8: "int8", u32: "int32", f32: "float32");
+
 gpu_kernel! {
-    /// Uniform in -1..1, from a hash of each index. `noise` in peers/data.py gives the same bits.
-    fn noise<T: Float, N>(seed: u32, x: &mut [T; N]) {
+    /// `hashes` in peers/data.py gives the same bits.
+    fn hash(index: usize, seed: u32) -> u32 {
+        let a = (index as u32).wrapping_add(seed);
+        let b = (a ^ (a >> 16)).wrapping_mul(0x045d_9f3b);
+        let c = (b ^ (b >> 16)).wrapping_mul(0x045d_9f3b);
+        c ^ (c >> 16)
+    }
+
+    /// Uniform, and rounded at the same steps as in peers/data.py.
+    #[strict]
+    fn noise<T: Float, N>(seed: u32, middle: f32, spread: f32, x: &mut [T; N]) {
         for i in 0..N {
-            let a = (i as u32).wrapping_add(seed);
-            let b = (a ^ (a >> 16)).wrapping_mul(0x045d_9f3b);
-            let c = (b ^ (b >> 16)).wrapping_mul(0x045d_9f3b);
-            let bits = (c ^ (c >> 16)) >> 8;
-            x[i] = (bits as f32 / 8_388_608.0 - 1.0) as T;
+            let unit = (hash(i, seed) >> 8) as f32 / 8_388_608.0 - 1.0;
+            x[i] = (unit * spread + middle) as T;
+        }
+    }
+
+    fn draws<T: Number, N>(seed: u32, below: u64, x: &mut [T; N]) {
+        for i in 0..N {
+            x[i] = (hash(i, seed) as u64 % below) as T;
         }
     }
 
@@ -50,9 +78,22 @@ pub fn random<T: Real, const RANK: usize>(
     device: &Device,
     shape: [usize; RANK],
     seed: u32,
+    middle: f32,
+    spread: f32,
 ) -> Result<DeviceBuffer<T, RANK>> {
     let mut flat = device.zeros::<T, 1>([shape.iter().product()])?;
-    noise(device, seed, &mut flat)?;
+    noise(device, seed, middle, spread, &mut flat)?;
+    Ok(device.upload(&flat.shaped(shape)?)?)
+}
+
+pub fn whole<T: Whole, const RANK: usize>(
+    device: &Device,
+    shape: [usize; RANK],
+    seed: u32,
+    below: usize,
+) -> Result<DeviceBuffer<T, RANK>> {
+    let mut flat = device.zeros::<T, 1>([shape.iter().product()])?;
+    draws(device, seed, below as u64, &mut flat)?;
     Ok(device.upload(&flat.shaped(shape)?)?)
 }
 
@@ -68,7 +109,8 @@ pub struct Sample {
 /// What a workload writes.
 pub trait Output: Send + 'static {
     fn bytes(&self) -> Result<usize>;
-    fn sample(&self) -> Result<Sample>;
+    /// One for each array.
+    fn samples(&self) -> Result<Vec<Sample>>;
 }
 
 impl<T: Number, const RANK: usize> Output for DeviceBuffer<T, RANK> {
@@ -76,10 +118,20 @@ impl<T: Number, const RANK: usize> Output for DeviceBuffer<T, RANK> {
         Ok(self.len() * size_of::<T>())
     }
 
-    fn sample(&self) -> Result<Sample> {
+    fn samples(&self) -> Result<Vec<Sample>> {
         let mut flat = self.device().zeros::<T, 1>([self.len()])?;
         self.download(&mut flat.shaped_mut(self.shape())?)?;
-        Sample::of(&flat, flat.len())
+        Ok(vec![Sample::of(&flat, flat.len())?])
+    }
+}
+
+impl<A: Output, B: Output> Output for (A, B) {
+    fn bytes(&self) -> Result<usize> {
+        Ok(self.0.bytes()? + self.1.bytes()?)
+    }
+
+    fn samples(&self) -> Result<Vec<Sample>> {
+        Ok(self.0.samples()?.into_iter().chain(self.1.samples()?).collect())
     }
 }
 
@@ -94,8 +146,8 @@ impl Output for Prefix {
         Ok(self.count.to_vec()?[0] * size_of::<f32>())
     }
 
-    fn sample(&self) -> Result<Sample> {
-        Sample::of(&self.values, self.count.to_vec()?[0])
+    fn samples(&self) -> Result<Vec<Sample>> {
+        Ok(vec![Sample::of(&self.values, self.count.to_vec()?[0])?])
     }
 }
 
@@ -107,9 +159,9 @@ impl Output for Returned {
         Ok(self.1.array::<f32>(0)?.len() * size_of::<f32>())
     }
 
-    fn sample(&self) -> Result<Sample> {
+    fn samples(&self) -> Result<Vec<Sample>> {
         let values: Vec<f32> = self.1.array(0)?.into_iter().collect();
-        Sample::of(&self.0.upload(&values)?, values.len())
+        Ok(vec![Sample::of(&self.0.upload(&values)?, values.len())?])
     }
 }
 

@@ -10,6 +10,7 @@ mod data;
 mod kernels;
 mod peers;
 mod polybench;
+mod programs;
 mod report;
 mod runtime;
 mod select;
@@ -51,12 +52,13 @@ use timing::Method;
 #[command(name = "bench")]
 struct Args {
     /// Workloads to run: a name, part of a name, `first` (the first group), `base` (all but the
-    /// variants), `variants`, `runtime`, `polybench`, `polybench_cpu`, or as in `softmax/` and `/odd`
+    /// variants), `variants`, `runtime`, `polybench`, `polybench_cpu`, `programs` or its parts
+    /// (`regular`, `attention`, `irregular`, `products`), or as in `softmax/` and `/odd`
     /// [default: all for the GPU]
     filters: Vec<String>,
 
     /// The peers to time; `none` only checks the outputs
-    #[arg(long, value_delimiter = ',', default_value = "torch,compile,jax,cub")]
+    #[arg(long, value_delimiter = ',', default_value = "torch,compile,jax,cub,cuda")]
     peers: Vec<Choice>,
 
     /// Time only Nestrel, quickly and without Python; the GPU outputs go unchecked
@@ -127,7 +129,7 @@ fn run(args: &Args) -> Result<()> {
     let names = select::names(&args.filters, &workloads, has_gpu, args.small)?;
     workloads.retain(|each| names.contains(&each.name));
     let method = if args.quick || args.no_peers { Method::QUICK } else { Method::FULL };
-    let comparison = Comparison { device: &device, small: args.small, method };
+    let mut comparison = Comparison { device: &device, small: args.small, method, ceiling: None };
 
     let mut report = Report::new(device.to_string(), args.small)?;
     let mut peers = None;
@@ -139,8 +141,8 @@ fn run(args: &Args) -> Result<()> {
         peers = Some(started);
     }
     if !workloads.is_empty() {
-        match comparison.ceiling() {
-            Ok(ceiling) => report.ceiling = Some(ceiling),
+        match comparison.measure_ceiling() {
+            Ok(ceiling) => (report.ceiling, comparison.ceiling) = (Some(ceiling), Some(ceiling)),
             Err(error) => eprintln!("the copy ceiling is unknown: {error:#}"),
         }
     }

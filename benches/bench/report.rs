@@ -5,6 +5,7 @@ use std::io::{Result, Write, stdout};
 use serde::Serialize;
 
 use crate::polybench::Table;
+use crate::programs::standings;
 use crate::runtime;
 use crate::table::{Row, geometric_mean, headings};
 
@@ -56,6 +57,9 @@ impl Report {
     }
 
     pub fn print_summary(&self) -> Result<()> {
+        for line in standings::table(&self.rows) {
+            print(&line)?;
+        }
         print(&format!("\n{}", self.summary().join("\n")))
     }
 
@@ -80,14 +84,14 @@ impl Report {
         ];
         let polybench =
             Table::ALL.map(|it| ratios(it.label(), &|row| Table::of(row.name) == Some(it)));
-        lines.into_iter().chain(polybench).flatten().collect()
+        lines.into_iter().chain(polybench).flatten().chain(standings::summary(&self.rows)).collect()
     }
 
     pub fn json(&self) -> String {
         format!("{:#}\n", serde_json::json!(self))
     }
 
-    /// The conditions and the summary, then a table each for workloads, variants and the runtime.
+    /// The conditions and the summary, then a table for each kind of row.
     pub fn markdown(&self) -> String {
         let mut notes = vec![format!("device: {}", self.device)];
         notes.extend(self.small.then(|| "tiny sizes, from `--small`".into()));
@@ -100,8 +104,10 @@ impl Report {
         let mut lines: Vec<_> = notes.iter().map(|note| format!("- {note}")).collect();
 
         let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
-        let part =
-            |row: &Row| (row.is_variant(), runtime::NAMES.contains(&row.name), Table::of(row.name));
+        let part = |row: &Row| {
+            let is_runtime = runtime::NAMES.contains(&row.name);
+            (row.is_variant(), row.is_program(), is_runtime, Table::of(row.name))
+        };
         for rows in self.rows.chunk_by(|a, b| part(a) == part(b)) {
             let peers = peers_of(rows);
             let headings = headings(&peers);
@@ -109,6 +115,7 @@ impl Report {
             lines.extend([String::new(), line(headings), rule]);
             lines.extend(rows.iter().map(|row| line(row.cells(&peers, self.ceiling))));
         }
+        lines.extend(standings::table(&self.rows));
         lines.join("\n") + "\n"
     }
 }
@@ -128,7 +135,7 @@ fn aligned(cells: &[String]) -> String {
         unreachable!("every line has these cells")
     };
     let peers: String = peers.iter().map(|peer| format!("{peer:>14}")).collect();
-    format!("{name:<19}{ours:>12}{peers}{ratio:>9}{rate:>15}{share:>11}{first_call:>14}  {check}")
+    format!("{name:<28}{ours:>12}{peers}{ratio:>9}{rate:>15}{share:>11}{first_call:>14}  {check}")
 }
 
 fn print(text: &str) -> Result<()> {

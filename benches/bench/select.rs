@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 
 use crate::catalogue::Workload;
 use crate::polybench::Table;
+use crate::programs::{Part, Program};
 use crate::{cpu, runtime};
 
 /// Without filters: all that suits the machine.
@@ -45,7 +46,10 @@ pub fn names(
 }
 
 fn matching(filter: &str, workloads: &[Workload], all: &[&'static str]) -> Vec<&'static str> {
-    let group = |is_in: fn(&&Workload) -> bool| workloads.iter().filter(is_in).map(|w| w.name);
+    let group = |is_in: fn(&&Workload) -> bool| {
+        workloads.iter().filter(is_in).map(|w| w.name).filter(|name| Program::of(name).is_none())
+    };
+    let part_of = |name: &str| Program::of(name).map(|(part, _)| part.name);
     let starts_variants = filter.len() > 1 && filter.ends_with('/');
     let all = all.iter().copied();
     match filter {
@@ -55,6 +59,10 @@ fn matching(filter: &str, workloads: &[Workload], all: &[&'static str]) -> Vec<&
         "polybench" => Table::Gpu.names().chain(Table::Torch.names()).collect(),
         "polybench_cpu" => Table::Cpu.names().collect(),
         "runtime" => runtime::NAMES.into(),
+        "programs" => all.filter(|name| part_of(name).is_some()).collect(),
+        _ if Part::ALL.iter().any(|part| part.name == filter) => {
+            all.filter(|name| part_of(name) == Some(filter)).collect()
+        }
         _ if all.clone().any(|name| name == filter) => all.filter(|name| *name == filter).collect(),
         _ if starts_variants => all.filter(|name| name.starts_with(filter)).collect(),
         _ => all.filter(|name| name.contains(filter)).collect(),

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::programs::Program;
+
 #[derive(Serialize, Deserialize)]
 pub struct Peer {
     pub name: String,
@@ -27,6 +29,10 @@ pub struct Row {
     pub work: Option<Work>,
     pub microseconds: Option<f64>,
     pub first_call_ms: Option<f64>,
+    /// In one call.
+    pub launches: Option<u64>,
+    /// How many times smaller than usual the row ran, if it did.
+    pub shrunk_by: Option<usize>,
     pub peers: Vec<Peer>,
     /// The best peer's time over ours: above 1, Nestrel is the faster.
     pub ratio: Option<f64>,
@@ -56,7 +62,11 @@ impl Row {
     }
 
     pub fn is_variant(&self) -> bool {
-        self.name.contains('/')
+        self.name.contains('/') && !self.is_program()
+    }
+
+    pub fn is_program(&self) -> bool {
+        Program::of(self.name).is_some()
     }
 
     /// The microseconds of the fastest peer.

@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 use serde::Serialize;
 
-#[derive(Clone, Copy, Serialize)]
+#[derive(Clone, Copy, PartialEq, Serialize)]
 pub struct Method {
     batches: usize,
     /// Long enough that the wait at the end of a batch is a small part of it.
@@ -48,6 +48,11 @@ impl Method {
         }
         times.sort_by(f64::total_cmp);
         Ok(times[times.len() / 2] * 1e6 / calls as f64)
+    }
+
+    /// Whether a call of this length is timed only once.
+    pub fn is_too_slow_to_repeat(self, seconds: f64) -> bool {
+        seconds > 2.0 * self.budget_seconds
     }
 
     /// How many calls of this length go in a graph.

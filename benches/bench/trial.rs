@@ -1,5 +1,6 @@
 //! Runs our side of one workload, and records what the peers need to repeat and check it.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use anyhow::Result;
@@ -7,7 +8,7 @@ use nestrel::prelude::*;
 use serde::Serialize;
 
 use crate::catalogue::Variant;
-use crate::data::{self, Output, Real, Sample};
+use crate::data::{self, Output, Real, Sample, Whole};
 use crate::table::Work;
 use crate::timing::Method;
 
@@ -15,7 +16,8 @@ use crate::timing::Method;
 #[derive(Serialize)]
 #[serde(untagged)]
 enum Input {
-    Random { shape: Vec<usize>, dtype: &'static str, seed: u32 },
+    Random { shape: Vec<usize>, dtype: &'static str, seed: u32, middle: f32, spread: f32 },
+    Whole { shape: Vec<usize>, dtype: &'static str, seed: u32, below: usize },
     Given { shape: Vec<usize>, bits: Vec<u32> },
 }
 
@@ -29,8 +31,13 @@ pub struct Trial<'a> {
     pub steps: usize,
     /// The floating-point operations of a call, where they bound it rather than memory.
     pub operations: Option<usize>,
+    /// For a workload whose peer is the copy ceiling, the bytes to move at that rate.
+    pub bytes_to_copy: Option<usize>,
+    /// What divides the first extent of [`Self::sizes`].
+    pub shrunk_by: Option<usize>,
     small: bool,
     inputs: Vec<Input>,
+    settings: BTreeMap<&'static str, usize>,
     input_bytes: usize,
 }
 
@@ -40,19 +47,34 @@ type Call = Box<dyn FnMut(&Device) -> nestrel::Result<()> + Send>;
 #[derive(Serialize)]
 pub struct Prepared {
     inputs: Vec<Input>,
+    settings: BTreeMap<&'static str, usize>,
     steps: usize,
-    sample: Option<Sample>,
+    /// One for each output, or none if they go unchecked.
+    samples: Vec<Sample>,
     pub work: Work,
     /// None if an earlier call had compiled the kernel.
     pub first_call_ms: Option<f64>,
+    pub bytes_to_copy: Option<usize>,
+    pub shrunk_by: Option<usize>,
     #[serde(skip)]
     call: Call,
 }
 
 impl<'a> Trial<'a> {
     pub fn new(device: &'a Device, variant: Option<Variant>, small: bool) -> Self {
-        let (checked, steps, operations) = (false, 1, None);
-        Self { device, variant, checked, steps, operations, small, inputs: vec![], input_bytes: 0 }
+        Self {
+            device,
+            variant,
+            checked: false,
+            steps: 1,
+            operations: None,
+            bytes_to_copy: None,
+            shrunk_by: None,
+            small,
+            inputs: Vec::new(),
+            settings: BTreeMap::new(),
+            input_bytes: 0,
+        }
     }
 
     /// The extent itself. A small run takes the square root of a long one, and keeps it odd.
@@ -71,6 +93,13 @@ impl<'a> Trial<'a> {
         full.map(|extent| self.extent(extent))
     }
 
+    /// The sizes of a program in this variant.
+    pub fn sizes<const N: usize>(&self, base: [usize; N], reshaped: [usize; N]) -> [usize; N] {
+        let mut full = if self.variant == Some(Variant::Reshaped) { reshaped } else { base };
+        full[0] = full[0].div_ceil(self.shrunk_by.unwrap_or(1));
+        full.map(|extent| self.extent(extent))
+    }
+
     pub fn swapped(&self) -> bool {
         self.variant == Some(Variant::Swapped)
     }
@@ -80,12 +109,39 @@ impl<'a> Trial<'a> {
         &mut self,
         shape: [usize; RANK],
     ) -> Result<DeviceBuffer<T, RANK>> {
-        // Seeds offset the index, so they lie far apart.
-        let seed = (self.inputs.len() as u32 + 1).wrapping_mul(0x9e37_79b9);
-        let buffer = data::random(self.device, shape, seed)?;
-        self.inputs.push(Input::Random { shape: shape.to_vec(), dtype: T::DTYPE, seed });
+        self.around(0.0, 1.0, shape)
+    }
+
+    /// The same, with values that are at most `spread` from `middle`.
+    pub fn around<T: Real, const RANK: usize>(
+        &mut self,
+        middle: f32,
+        spread: f32,
+        shape: [usize; RANK],
+    ) -> Result<DeviceBuffer<T, RANK>> {
+        let (seed, dtype) = (self.next_seed(), T::DTYPE);
+        let buffer = data::random(self.device, shape, seed, middle, spread)?;
+        self.inputs.push(Input::Random { shape: shape.to_vec(), dtype, seed, middle, spread });
         self.input_bytes += buffer.bytes()?;
         Ok(buffer)
+    }
+
+    /// The same, with whole numbers in `0..below`. Those that `T` cannot hold wrap.
+    pub fn whole<T: Whole, const RANK: usize>(
+        &mut self,
+        below: usize,
+        shape: [usize; RANK],
+    ) -> Result<DeviceBuffer<T, RANK>> {
+        let seed = self.next_seed();
+        let buffer = data::whole(self.device, shape, seed, below)?;
+        self.inputs.push(Input::Whole { shape: shape.to_vec(), dtype: T::DTYPE, seed, below });
+        self.input_bytes += buffer.bytes()?;
+        Ok(buffer)
+    }
+
+    /// Seeds offset the index, so they lie far apart.
+    fn next_seed(&self) -> u32 {
+        (self.inputs.len() as u32 + 1).wrapping_mul(0x9e37_79b9)
     }
 
     /// Hands the peers a small input that is not random.
@@ -119,18 +175,29 @@ impl<'a> Trial<'a> {
         };
         Ok(Prepared {
             inputs: self.inputs,
+            settings: self.settings,
             steps: self.steps,
-            sample: self.checked.then(|| output.sample()).transpose()?,
+            samples: if self.checked { output.samples()? } else { Vec::new() },
             work,
             first_call_ms: compiled.then_some(first_call * 1e3),
+            bytes_to_copy: self.bytes_to_copy,
+            shrunk_by: self.shrunk_by,
             call: Box::new(move |device| call(device, &mut output)),
         })
     }
 }
 
 impl Prepared {
-    pub fn microseconds(&mut self, device: &Device, method: Method) -> Result<f64> {
-        microseconds(&mut self.call, device, method)
+    /// The microseconds and the launches of a call.
+    pub fn measure(&mut self, device: &Device, method: Method) -> Result<(f64, u64)> {
+        let before = device.counters();
+        let once = self.seconds_of_a_call(device)?;
+        let launches = device.counters().since(&before).launches;
+        Ok((after_one_call(once, &mut self.call, device, method)?, launches))
+    }
+
+    pub fn seconds_of_a_call(&mut self, device: &Device) -> Result<f64> {
+        seconds(device, || (self.call)(device))
     }
 }
 
@@ -140,11 +207,20 @@ pub fn microseconds(
     device: &Device,
     method: Method,
 ) -> Result<f64> {
-    const SHORT_SECONDS: f64 = 1e-4;
-    const TOO_SLOW_TO_REPEAT_SECONDS: f64 = 1.0;
-
     let once = seconds(device, || call(device))?;
-    if once > TOO_SLOW_TO_REPEAT_SECONDS {
+    after_one_call(once, call, device, method)
+}
+
+/// The rest of [`microseconds`], after a call that took `once` seconds.
+fn after_one_call(
+    once: f64,
+    call: &mut dyn FnMut(&Device) -> nestrel::Result<()>,
+    device: &Device,
+    method: Method,
+) -> Result<f64> {
+    const SHORT_SECONDS: f64 = 1e-4;
+
+    if method.is_too_slow_to_repeat(once) {
         return Ok(once * 1e6);
     }
     let time = |call: &mut dyn FnMut() -> nestrel::Result<()>| {

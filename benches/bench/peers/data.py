@@ -9,28 +9,36 @@ from torch import Tensor
 Json = dict[str, Any]
 
 
-def noise(count: int, seed: int, device: str) -> Tensor:
-    """The values of `noise` in data.rs, with its u32 arithmetic carried out in int64."""
+def hashes(count: int, seed: int, device: str) -> Tensor:
+    """The values of `hash` in data.rs, with its u32 arithmetic carried out in int64."""
     bits = (torch.arange(count, device=device) + seed) & 0xFFFF_FFFF
     for _ in range(2):
         bits = ((bits ^ (bits >> 16)) * 0x045D_9F3B) & 0xFFFF_FFFF
-    return ((bits ^ (bits >> 16)) >> 8).float() / 2**23 - 1
+    return bits ^ (bits >> 16)
 
 
 def make_input(recipe: Json, device: str) -> Tensor:
     shape = recipe["shape"]
     if "bits" in recipe:
-        values = torch.tensor(recipe["bits"], dtype=torch.uint32).view(torch.float32).to(device)
+        values = torch.tensor(recipe["bits"], dtype=torch.uint32).view(torch.float32)
+        return values.to(device).view(shape)
+    bits = hashes(math.prod(shape), recipe["seed"], device)
+    if "below" in recipe:
+        values = bits % recipe["below"]
     else:
-        values = noise(math.prod(shape), recipe["seed"], device).to(getattr(torch, recipe["dtype"]))
-    return values.view(shape)
+        values = ((bits >> 8).float() / 2**23 - 1) * recipe["spread"] + recipe["middle"]
+    return values.to(getattr(torch, recipe["dtype"])).view(shape)
 
 
 class Reference:
-    """The float64 output, at the places where Nestrel sampled its own."""
+    """An output, at the places where Nestrel sampled its own.
+
+    One that is not in float64 involves no rounding, and has to be matched exactly.
+    """
 
     def __init__(self, output: Tensor, sample: Json) -> None:
         self.length = output.numel()
+        self.is_exact = output.dtype != torch.float64
         indices = [index for index in sample["indices"] if index < self.length]
         self.indices = torch.tensor(indices or [0], device=output.device)
         self.values = output.flatten()[self.indices].double()
@@ -47,4 +55,7 @@ class Reference:
         return self._error(output.flatten()[self.indices].double())
 
     def _error(self, values: Tensor) -> float:
-        return float((values - self.values).abs().max() / self.values.abs().max())
+        if self.is_exact:
+            return 0.0 if torch.equal(values, self.values) else math.inf
+        error = float((values - self.values).abs().max() / self.values.abs().max())
+        return math.inf if math.isnan(error) else error

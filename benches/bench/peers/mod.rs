@@ -26,7 +26,12 @@ const SOURCES: &[(&str, &str)] = embed!(
     "with_polybench.py",
     "with_jax.py",
     "with_cub.py",
-    "cub.cu"
+    "cub.cu",
+    "nvcc.py",
+    "programs/__init__.py",
+    "programs/program.py",
+    "programs/regular.py",
+    "programs/regular.cu"
 );
 
 const MEND: &str = "the peers need PyTorch (choose a Python with --python, or pass --no-peers)";
@@ -38,6 +43,7 @@ pub enum Choice {
     Compile,
     Jax,
     Cub,
+    Cuda,
     None,
 }
 
@@ -73,6 +79,7 @@ impl Peers {
         method: Method,
     ) -> Result<Self> {
         let folder = TempDir::new()?;
+        std::fs::create_dir(folder.path().join("programs"))?;
         for (name, source) in SOURCES {
             std::fs::write(folder.path().join(name), source)?;
         }

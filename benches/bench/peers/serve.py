@@ -9,13 +9,15 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import torch
 import with_cub
 import with_torch
 from data import Json, Reference, make_input
+from programs import PROGRAMS
 from timing import Call, Method, wait_for_torch
 from torch import Tensor
 
@@ -23,7 +25,10 @@ from torch import Tensor
 Peer = Callable[[str, list[Tensor], int], Call | None]
 
 # By peer, function and inputs. A row that repeats an earlier one's work would time a cache hit.
-FIRST_CALLS: dict[tuple[object, ...], float] = {}
+FIRST_CALLS: dict[tuple[object, ...], float | None] = {}
+
+# By program, peer and inputs. The spellings of a program share its peers' times.
+PROGRAM_RESULTS: dict[str, Json] = {}
 
 
 def start_peers(setup: Json) -> tuple[dict[str, Peer], str]:
@@ -68,38 +73,86 @@ def transfer(request: Json, device: str) -> Json:
     return {"peers": [{"name": "PyTorch", "microseconds": microseconds}]}
 
 
+def measure(call: Call, error_of: Callable[[Any], float], tolerance: float, method: Method) -> Json:
+    """Checks a peer's first output, and times it."""
+    wait_for_torch()
+    start = time.perf_counter()
+    output = call.run()
+    call.wait()
+    first_call_ms = (time.perf_counter() - start) * 1e3 if call.compiles else None
+    error = error_of(call.read(output))
+    del output
+    if not error <= tolerance:
+        raise ValueError(f"its output is {error:.1e} from the reference")
+    return {"microseconds": method.microseconds(call), "first_call_ms": first_call_ms}
+
+
+def of_each(labels: Iterable[str], result_of: Callable[[str], Json | None]) -> Json:
+    """The results of the peers that have the workload. One that fails is left out."""
+    results, failures = [], []
+    for label in labels:
+        try:
+            if result := result_of(label):
+                results.append({"name": label, **result})
+        except Exception as cause:
+            failures.append(f"{label} is left out: {str(cause)[:1000]}")
+    return {"peers": results, "failures": failures}
+
+
+def verdict(error: float) -> Json:
+    return {"checked": True, "error": error if math.isfinite(error) else None}
+
+
 def compare(request: Json, device: str, peers: dict[str, Peer], method: Method) -> Json:
-    """Checks Nestrel's sample, then checks and times each peer. One that fails is left out."""
+    """Checks Nestrel's sample, then checks and times each peer."""
     name, ours = request["name"], request["ours"]
     if name not in with_torch.WORKLOADS:
         name = name.partition("/")[0]
     inputs = [make_input(recipe, device) for recipe in ours["inputs"]]
-    reference = Reference(with_torch.reference(name, inputs, ours["steps"]), ours["sample"])
-    error = reference.error_of_sample(ours["sample"])
+    [sample] = ours["samples"]
+    reference = Reference(with_torch.reference(name, inputs, ours["steps"]), sample)
 
-    def measure(label: str, call: Call) -> Json:
-        wait_for_torch()
-        start = time.perf_counter()
-        output = call.run()
-        call.wait()
-        elapsed_ms = (time.perf_counter() - start) * 1e3
+    def error_of(output: Any) -> float:
+        return reference.error_of(with_torch.comparable(name, output))
+
+    def result_of(label: str) -> Json | None:
+        call = peers[label](name, [each.clone() for each in inputs], ours["steps"])
+        if not call:
+            return None
+        result = measure(call, error_of, request["tolerance"], method)
         work = (label, with_torch.WORKLOADS[name], *((each.shape, each.dtype) for each in inputs))
-        first_call_ms = FIRST_CALLS.setdefault(work, elapsed_ms) if call.compiles else None
-        error = reference.error_of(with_torch.comparable(name, call.read(output)))
-        del output
-        if not error <= request["tolerance"]:
-            raise ValueError(f"its output is {error:.1e} from the reference")
-        return {"microseconds": method.microseconds(call), "first_call_ms": first_call_ms}
+        return {**result, "first_call_ms": FIRST_CALLS.setdefault(work, result["first_call_ms"])}
 
-    results, failures = [], []
-    for label, prepare in peers.items():
-        try:
-            if call := prepare(name, [each.clone() for each in inputs], ours["steps"]):
-                results.append({"name": label, **measure(label, call)})
-        except Exception as cause:
-            failures.append(f"{label} is left out: {str(cause)[:1000]}")
-    finite = error if math.isfinite(error) else None
-    return {"checked": True, "error": finite, "peers": results, "failures": failures}
+    return verdict(reference.error_of_sample(sample)) | of_each(peers, result_of)
+
+
+def compare_program(request: Json, device: str, chosen: list[str], method: Method) -> Json:
+    """The same for a row of the group `programs`, which may have several outputs."""
+    name, ours = request["name"].partition("/")[0], request["ours"]
+    program, settings, samples = PROGRAMS[name], ours["settings"], ours["samples"]
+    inputs = program.arrange(*(make_input(recipe, device) for recipe in ours["inputs"]))
+    outputs = as_tuple(program.reference(*inputs, **settings))
+    references = [Reference(*pair) for pair in zip(outputs, samples, strict=True)]
+    del outputs
+
+    def error_of(output: Any) -> float:
+        pairs = zip(references, as_tuple(output), strict=True)
+        return max(reference.error_of(each) for reference, each in pairs)
+
+    def result_of(label: str) -> Json | None:
+        work = json.dumps([name, label, ours["inputs"], settings])
+        if work not in PROGRAM_RESULTS:
+            call = program.peers[label].prepare(*(each.clone() for each in inputs), **settings)
+            PROGRAM_RESULTS[work] = measure(call, error_of, request["tolerance"], method)
+        return PROGRAM_RESULTS[work]
+
+    error = max(map(Reference.error_of_sample, references, samples))
+    labels = [label for label, peer in program.peers.items() if peer.runs(chosen, device)]
+    return verdict(error) | of_each(labels, result_of)
+
+
+def as_tuple(output: Any) -> tuple[Tensor, ...]:
+    return output if isinstance(output, tuple) else (output,)
 
 
 def main() -> None:
@@ -116,6 +169,8 @@ def main() -> None:
         try:
             if "bytes" in request:
                 reply = transfer(request, device)
+            elif request["name"].partition("/")[0] in PROGRAMS:
+                reply = compare_program(request, device, setup["peers"], method)
             else:
                 reply = compare(request, device, peers, method)
         except Exception as cause:

@@ -1,38 +1,18 @@
 """Builds cub.cu with nvcc, and calls it on PyTorch's tensors and stream."""
 
 import ctypes
-import os
-import shutil
-import subprocess
-from pathlib import Path
 
+import nvcc
 import torch
 from timing import Call
 from torch import Tensor
 
 WORKLOADS = {"prefix_sum", "histogram", "compaction"}
 
-SOURCE = Path(__file__).with_name("cub.cu")
-LIBRARY = SOURCE.with_suffix(".so")
-
-
-def build(architecture: str) -> None:
-    toolkit = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda"))
-    nvcc = shutil.which("nvcc") or toolkit / "bin" / "nvcc"
-    options = ["-O3", "-std=c++17", f"-arch={architecture}", "-shared", "-Xcompiler=-fPIC"]
-    done = subprocess.run(
-        [nvcc, *options, SOURCE, "-o", LIBRARY], capture_output=True, text=True, check=False
-    )
-    if done.returncode != 0:
-        raise RuntimeError(f"nvcc failed: {done.stderr[-2000:]}")
-
 
 class Cub:
     def __init__(self) -> None:
-        if not LIBRARY.exists():
-            major, minor = torch.cuda.get_device_capability()
-            build(f"sm_{major}{minor}")
-        self.library = ctypes.CDLL(str(LIBRARY))
+        self.library = nvcc.load("cub.cu")
 
     def describe(self) -> str:
         version = self.library.cub_version()

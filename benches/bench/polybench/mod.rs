@@ -213,13 +213,12 @@ impl Run<'_> {
 
 /// The peers' first output has to agree with plain Rust's.
 fn time_peers(row: &mut Row, plain: &Baseline, inputs: &[Input], peers: &mut Peers) -> Result<()> {
-    let recipe =
-        |Input { shape, seed }: &Input| json!({"shape": shape, "dtype": "float64", "seed": seed});
+    let recipe = |Input { shape, seed }: &Input| json!({"shape": shape, "dtype": "float64", "seed": seed, "middle": 0, "spread": 1});
     let steps = plain.algorithm.sizes.iter().position(|&(name, _)| name == "steps");
     let ours = json!({
         "inputs": inputs.iter().map(recipe).collect::<Vec<_>>(),
         "steps": steps.map_or(1, |position| plain.sizes[position]),
-        "sample": Sample::of_values(&plain.outputs[0].values),
+        "samples": [Sample::of_values(&plain.outputs[0].values)],
     });
     let tolerance = plain.outputs[0].tolerance;
     let reply = peers.ask(&json!({"name": row.name, "tolerance": tolerance, "ours": ours}))?;

@@ -16,6 +16,7 @@ mod numerical;
 mod patterns;
 pub mod polybench;
 pub mod products;
+mod programs;
 mod restructuring;
 mod serial_loops;
 mod shared_memory;
