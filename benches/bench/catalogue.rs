@@ -24,6 +24,8 @@ pub enum Variant {
     Dense,
     /// A program with another loop order, helper or form of the accumulator.
     Respelled,
+    /// Attention as three whole nests with a mask.
+    Nests,
     /// A program at other sizes.
     Reshaped,
 }

@@ -135,6 +135,19 @@ impl<A: Output, B: Output> Output for (A, B) {
     }
 }
 
+/// What a workload writes beside the outputs that are checked.
+pub struct Unchecked<T>(pub T);
+
+impl<T: Send + 'static> Output for Unchecked<T> {
+    fn bytes(&self) -> Result<usize> {
+        Ok(0)
+    }
+
+    fn samples(&self) -> Result<Vec<Sample>> {
+        Ok(Vec::new())
+    }
+}
+
 /// The first `count` of `values`.
 pub struct Prefix {
     pub values: DeviceBuffer<f32, 1>,

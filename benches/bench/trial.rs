@@ -144,6 +144,11 @@ impl<'a> Trial<'a> {
         (self.inputs.len() as u32 + 1).wrapping_mul(0x9e37_79b9)
     }
 
+    /// Hands the peers a number that the shapes of the inputs do not tell, as a keyword argument.
+    pub fn tell(&mut self, name: &'static str, value: usize) {
+        self.settings.insert(name, value);
+    }
+
     /// Hands the peers a small input that is not random.
     pub fn share(&mut self, shape: &[usize], values: &[f32]) {
         self.inputs.push(Input::Given {

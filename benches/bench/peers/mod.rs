@@ -30,6 +30,8 @@ const SOURCES: &[(&str, &str)] = embed!(
     "nvcc.py",
     "programs/__init__.py",
     "programs/program.py",
+    "programs/attention.py",
+    "programs/models.py",
     "programs/regular.py",
     "programs/regular.cu"
 );

@@ -14,6 +14,7 @@ macro_rules! either {
     };
 }
 
+mod attention;
 mod kernels;
 mod regular;
 pub mod standings;
@@ -27,7 +28,10 @@ pub struct Part {
 }
 
 impl Part {
-    pub const ALL: &[Self] = &[Self { name: "regular", programs: regular::PROGRAMS }];
+    pub const ALL: &[Self] = &[
+        Self { name: "regular", programs: regular::PROGRAMS },
+        Self { name: "attention", programs: attention::PROGRAMS },
+    ];
 }
 
 pub struct Program {

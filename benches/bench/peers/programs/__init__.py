@@ -1,5 +1,5 @@
 """The references and the peers of the group `programs`, by the names in ../../programs."""
 
-from . import regular
+from . import attention, models, regular
 
-PROGRAMS = regular.PROGRAMS
+PROGRAMS = regular.PROGRAMS | attention.PROGRAMS | models.PROGRAMS

@@ -3,6 +3,10 @@
 //! They are written as a textbook would write them, with no attributes that schedule. One that runs
 //! slowly is a task for the compiler, and is not to be respelled.
 
+pub mod attention;
+pub mod gpt2;
 pub mod grids;
+pub mod llama;
 pub mod normalising;
+pub mod quantised;
 pub mod recurrences;

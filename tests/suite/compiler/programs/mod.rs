@@ -9,17 +9,22 @@ macro_rules! for_each {
     })+};
 }
 
+mod attention;
 #[path = "../../../../benches/bench/programs/kernels/mod.rs"]
 mod kernels;
+mod models;
 mod regular;
 
 use std::fmt::Debug;
 
 use ndarray::{Array, Dimension, IntoDimension};
+use nestrel::bf16;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use crate::harness::Outcome;
+
+const BF16_TOLERANCE: f64 = 1e-2;
 
 /// Gives the same inputs on every run.
 struct Inputs(SmallRng);
@@ -49,6 +54,10 @@ impl Inputs {
 
     fn floats<S: IntoDimension>(&mut self, shape: S) -> Array<f32, S::Dim> {
         self.around(0.0, 1.0, shape)
+    }
+
+    fn halves<S: IntoDimension>(&mut self, spread: f32, shape: S) -> Array<bf16, S::Dim> {
+        self.around(0.0, spread, shape).mapv(bf16::from_f32)
     }
 }
 
