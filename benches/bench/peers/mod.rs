@@ -31,6 +31,10 @@ const SOURCES: &[(&str, &str)] = embed!(
     "programs/__init__.py",
     "programs/program.py",
     "programs/attention.py",
+    "programs/dependent.py",
+    "programs/dependent.cu",
+    "programs/irregular.py",
+    "programs/irregular.cu",
     "programs/models.py",
     "programs/regular.py",
     "programs/regular.cu"

@@ -15,6 +15,7 @@ macro_rules! either {
 }
 
 mod attention;
+mod irregular;
 mod kernels;
 mod regular;
 pub mod standings;
@@ -31,6 +32,7 @@ impl Part {
     pub const ALL: &[Self] = &[
         Self { name: "regular", programs: regular::PROGRAMS },
         Self { name: "attention", programs: attention::PROGRAMS },
+        Self { name: "irregular", programs: irregular::PROGRAMS },
     ];
 }
 

@@ -1,5 +1,11 @@
 """The references and the peers of the group `programs`, by the names in ../../programs."""
 
-from . import attention, models, regular
+from . import attention, dependent, irregular, models, regular
 
-PROGRAMS = regular.PROGRAMS | attention.PROGRAMS | models.PROGRAMS
+PROGRAMS = {
+    **regular.PROGRAMS,
+    **attention.PROGRAMS,
+    **models.PROGRAMS,
+    **irregular.PROGRAMS,
+    **dependent.PROGRAMS,
+}

@@ -4,9 +4,15 @@
 //! slowly is a task for the compiler, and is not to be respelled.
 
 pub mod attention;
+pub mod fourier;
 pub mod gpt2;
 pub mod grids;
 pub mod llama;
 pub mod normalising;
+pub mod particles;
 pub mod quantised;
 pub mod recurrences;
+pub mod scattering;
+pub mod selecting;
+pub mod sparse;
+pub mod tables;

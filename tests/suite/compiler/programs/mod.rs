@@ -10,6 +10,8 @@ macro_rules! for_each {
 }
 
 mod attention;
+mod dependent;
+mod irregular;
 #[path = "../../../../benches/bench/programs/kernels/mod.rs"]
 mod kernels;
 mod models;
