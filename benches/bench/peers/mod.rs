@@ -36,6 +36,7 @@ const SOURCES: &[(&str, &str)] = embed!(
     "programs/irregular.py",
     "programs/irregular.cu",
     "programs/models.py",
+    "programs/products.py",
     "programs/regular.py",
     "programs/regular.cu"
 );

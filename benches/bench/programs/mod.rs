@@ -17,6 +17,7 @@ macro_rules! either {
 mod attention;
 mod irregular;
 mod kernels;
+mod products;
 mod regular;
 pub mod standings;
 
@@ -33,6 +34,7 @@ impl Part {
         Self { name: "regular", programs: regular::PROGRAMS },
         Self { name: "attention", programs: attention::PROGRAMS },
         Self { name: "irregular", programs: irregular::PROGRAMS },
+        Self { name: "products", programs: products::PROGRAMS },
     ];
 }
 

@@ -1,6 +1,6 @@
 """The references and the peers of the group `programs`, by the names in ../../programs."""
 
-from . import attention, dependent, irregular, models, regular
+from . import attention, dependent, irregular, models, products, regular
 
 PROGRAMS = {
     **regular.PROGRAMS,
@@ -8,4 +8,5 @@ PROGRAMS = {
     **models.PROGRAMS,
     **irregular.PROGRAMS,
     **dependent.PROGRAMS,
+    **products.PROGRAMS,
 }

@@ -4,6 +4,8 @@
 //! slowly is a task for the compiler, and is not to be respelled.
 
 pub mod attention;
+pub mod convolutions;
+pub mod dense;
 pub mod fourier;
 pub mod gpt2;
 pub mod grids;

@@ -47,4 +47,40 @@ gpu_kernel! {
             y[n] = sum as bf16;
         }
     }
+
+    pub fn gemm<M, N, K>(
+        x: &[bf16; [M, K]],
+        w: &[u8; [N, K / 2]],
+        scales: &[bf16; [N, K / GROUP]],
+        y: &mut [bf16; [M, N]],
+    ) {
+        for m in 0..M {
+            gemv(&x[m], w, scales, &mut y[m]);
+        }
+    }
+
+    /// Unpacks all the weights, and then multiplies.
+    pub fn gemm_unpacked<M, N, K>(
+        x: &[bf16; [M, K]],
+        w: &[u8; [N, K / 2]],
+        scales: &[bf16; [N, K / GROUP]],
+        y: &mut [bf16; [M, N]],
+    ) {
+        let mut weights = [bf16::ZERO; [N, K]];
+        for n in 0..N {
+            for k in 0..K {
+                let level = (w[[n, k / 2]] >> (4 * (k % 2))) & 15;
+                weights[[n, k]] = (level as i32 - 8) as bf16 * scales[[n, k / GROUP]];
+            }
+        }
+        for n in 0..N {
+            for m in 0..M {
+                let mut sum = 0.0;
+                for k in 0..K {
+                    sum += x[[m, k]] * weights[[n, k]];
+                }
+                y[[m, n]] = sum;
+            }
+        }
+    }
 }

@@ -15,6 +15,7 @@ mod irregular;
 #[path = "../../../../benches/bench/programs/kernels/mod.rs"]
 mod kernels;
 mod models;
+mod products;
 mod regular;
 
 use std::fmt::Debug;
