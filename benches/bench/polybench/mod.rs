@@ -213,7 +213,11 @@ impl Run<'_> {
 
 /// The peers' first output has to agree with plain Rust's.
 fn time_peers(row: &mut Row, plain: &Baseline, inputs: &[Input], peers: &mut Peers) -> Result<()> {
-    let recipe = |Input { shape, seed }: &Input| json!({"shape": shape, "dtype": "float64", "seed": seed, "middle": 0, "spread": 1});
+    let recipe = |Input { shape, seed }: &Input| {
+        json!({
+            "shape": shape, "dtype": "float64", "seed": seed, "middle": 0, "spread": 1,
+        })
+    };
     let steps = plain.algorithm.sizes.iter().position(|&(name, _)| name == "steps");
     let ours = json!({
         "inputs": inputs.iter().map(recipe).collect::<Vec<_>>(),

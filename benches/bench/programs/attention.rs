@@ -94,7 +94,7 @@ const TOKEN: usize = 77;
 /// Wide enough that attention picks out some places, and so shows in the logits.
 const CACHE_SPREAD: f32 = 4.0;
 
-/// The second shape is GPT-2 medium. Rounding can change the next token, so only logits are checked.
+/// The second shape is GPT-2 medium. Only the logits are checked: rounding can change the token.
 fn gpt2_step(mut trial: Trial) -> Result<Prepared> {
     let [words, layers, heads, width, room, position] =
         trial.sizes([50_257, 12, 12, 64, 1024, 511], [50_257, 24, 16, 64, 1024, 300]);
@@ -122,7 +122,7 @@ fn gpt2_step(mut trial: Trial) -> Result<Prepared> {
     ))
 }
 
-/// The shapes are those of Llama 3.2 1B and of TinyLlama, both with the embedding as the last matrix.
+/// The shapes are those of Llama 3.2 1B and TinyLlama, with the embedding as the last matrix.
 fn llama_step(mut trial: Trial) -> Result<Prepared> {
     let [words, layers, groups, sharing, width, hidden, room, position] = trial
         .sizes([128_256, 16, 8, 4, 64, 8192, 1024, 511], [32_000, 22, 4, 8, 64, 5632, 2048, 1000]);

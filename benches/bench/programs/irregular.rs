@@ -96,7 +96,8 @@ gpu_kernel! {
         }
         for e in 0..E {
             for c in 0..C {
-                w[[e, c]] = if c == 0 { e as bf16 / 65_536.0 } else { (w_draws[[e, c]] as bf16 - 8.0) / 128.0 };
+                w[[e, c]] =
+                    if c == 0 { e as bf16 / 65_536.0 } else { (w_draws[[e, c]] as bf16 - 8.0) / 128.0 };
             }
         }
     }

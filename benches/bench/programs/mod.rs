@@ -5,7 +5,10 @@
 
 /// Prepares the row's spelling of two that take the same arguments.
 macro_rules! either {
-    ($trial:ident, $output:expr, $first:path | $second:path, |$written:pat_param| ($($argument:expr),*)) => {
+    (
+        $trial:ident, $output:expr, $first:path | $second:path,
+        |$written:pat_param| ($($argument:expr),*)
+    ) => {
         if $trial.variant == Some($crate::catalogue::Variant::Respelled) {
             $trial.prepare($output, move |device, $written| $second(device, $($argument),*))
         } else {

@@ -104,7 +104,8 @@ gpu_kernel! {
                         for d in 0..D {
                             dot += q[[b, h, i, d]] as f32 * k[[b, h, j, d]] as f32;
                         }
-                        scores[[b, h, i, j]] = if CAUSAL && j > i { f32::NEG_INFINITY } else { dot * scale };
+                        scores[[b, h, i, j]] =
+                            if CAUSAL && j > i { f32::NEG_INFINITY } else { dot * scale };
                     }
                 }
             }
@@ -122,7 +123,8 @@ gpu_kernel! {
                         total += (scores[[b, h, i, j]] - largest).exp();
                     }
                     for j in 0..S {
-                        weights[[b, h, i, j]] = ((scores[[b, h, i, j]] - largest).exp() / total) as bf16;
+                        weights[[b, h, i, j]] =
+                            ((scores[[b, h, i, j]] - largest).exp() / total) as bf16;
                     }
                 }
             }

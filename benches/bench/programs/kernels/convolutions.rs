@@ -17,7 +17,8 @@ gpu_kernel! {
                             for q in 0..3 {
                                 if i + p >= 1 && i + p <= H && j + q >= 1 && j + q <= W {
                                     for c in 0..C {
-                                        sum += x[[n, i + p - 1, j + q - 1, c]] * weight[[f, p, q, c]];
+                                        sum +=
+                                            x[[n, i + p - 1, j + q - 1, c]] * weight[[f, p, q, c]];
                                     }
                                 }
                             }
@@ -45,7 +46,8 @@ gpu_kernel! {
                         for c in 0..C {
                             for p in 0..3 {
                                 for q in 0..3 {
-                                    sum += padded[[n, i + p, j + q, c]] as f32 * weight[[f, p, q, c]] as f32;
+                                    sum +=
+                                        padded[[n, i + p, j + q, c]] as f32 * weight[[f, p, q, c]] as f32;
                                 }
                             }
                         }
@@ -100,7 +102,8 @@ gpu_kernel! {
                                     continue;
                                 }
                                 for c in 0..C {
-                                    sums[[f, p, q, c]] += dy[[n, i, j, f]] as f32 * x[[n, i + p - 1, j + q - 1, c]] as f32;
+                                    sums[[f, p, q, c]] +=
+                                        dy[[n, i, j, f]] as f32 * x[[n, i + p - 1, j + q - 1, c]] as f32;
                                 }
                             }
                         }

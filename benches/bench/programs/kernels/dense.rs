@@ -5,7 +5,12 @@ use nestrel::prelude::*;
 use super::llama::silu;
 
 gpu_kernel! {
-    pub fn linear<T: Float, M, K, N>(x: &[T; [M, K]], w: &[T; [N, K]], bias: &[T; N], y: &mut [T; [M, N]]) {
+    pub fn linear<T: Float, M, K, N>(
+        x: &[T; [M, K]],
+        w: &[T; [N, K]],
+        bias: &[T; N],
+        y: &mut [T; [M, N]],
+    ) {
         for i in 0..M {
             for j in 0..N {
                 let mut sum = bias[j] as f32;
@@ -39,7 +44,12 @@ gpu_kernel! {
         }
     }
 
-    pub fn linear_in_output<M, K, N>(x: &[f32; [M, K]], w: &[f32; [N, K]], bias: &[f32; N], y: &mut [f32; [M, N]]) {
+    pub fn linear_in_output<M, K, N>(
+        x: &[f32; [M, K]],
+        w: &[f32; [N, K]],
+        bias: &[f32; N],
+        y: &mut [f32; [M, N]],
+    ) {
         for i in 0..M {
             y[i].copy_from(bias);
             for k in 0..K {
@@ -64,7 +74,11 @@ gpu_kernel! {
     }
 
     /// Keeps the sums of a whole row in an array.
-    pub fn project_by_rows<M, K, N>(x: &[bf16; [M, K]], w: &[bf16; [N, K]], y: &mut [bf16; [M, N]]) {
+    pub fn project_by_rows<M, K, N>(
+        x: &[bf16; [M, K]],
+        w: &[bf16; [N, K]],
+        y: &mut [bf16; [M, N]],
+    ) {
         for i in 0..M {
             let mut sums = [0.0f32; N];
             for k in 0..K {
@@ -92,7 +106,11 @@ gpu_kernel! {
     }
 
     #[tf32]
-    pub fn tf32_by_outer_products<M, K, N>(a: &[f32; [M, K]], b: &[f32; [K, N]], c: &mut [f32; [M, N]]) {
+    pub fn tf32_by_outer_products<M, K, N>(
+        a: &[f32; [M, K]],
+        b: &[f32; [K, N]],
+        c: &mut [f32; [M, N]],
+    ) {
         c.fill(0.0);
         for k in 0..K {
             for i in 0..M {

@@ -54,7 +54,8 @@ gpu_kernel! {
                 let angle = -PI * k as f32 / half as f32;
                 let twiddle = (angle.cos(), angle.sin());
                 for i in (k..N).step_by(2 * half) {
-                    let (even, odd) = ((re[i], im[i]), times(twiddle, (re[i + half], im[i + half])));
+                    let (even, odd) =
+                        ((re[i], im[i]), times(twiddle, (re[i + half], im[i + half])));
                     (re[i], im[i]) = (even.0 + odd.0, even.1 + odd.1);
                     (re[i + half], im[i + half]) = (even.0 - odd.0, even.1 - odd.1);
                 }

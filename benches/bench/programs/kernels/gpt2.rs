@@ -1,7 +1,7 @@
 //! One token through GPT-2, to its logits and the likeliest next token.
 //!
-//! Each layer has two rows of `gains` and `shifts`, and the last row is for the final norm. The cache
-//! has each layer's keys and then its values.
+//! Each layer has two rows of `gains` and `shifts`, and the last row is for the final norm. The
+//! cache has each layer's keys and then its values.
 
 use nestrel::prelude::*;
 
@@ -97,7 +97,13 @@ gpu_kernel! {
             }
             for h in 0..H {
                 let (from, to) = (h * D, (h + 1) * D);
-                attend(&qkv[from..to], &cache[[l, 0, h]], &cache[[l, 1, h]], position + 1, &mut mixed[from..to]);
+                attend(
+                    &qkv[from..to],
+                    &cache[[l, 0, h]],
+                    &cache[[l, 1, h]],
+                    position + 1,
+                    &mut mixed[from..to],
+                );
             }
             linear(&mixed, &w_out[l], &b_out[l], &mut change);
             for c in 0..C {
@@ -154,10 +160,18 @@ gpu_kernel! {
                 let mut q = [0.0f32; D];
                 for d in 0..D {
                     q[d] = dot(&w[[0, h, d]], &normed) + bias[[0, h, d]] as f32;
-                    cache[[l, 0, h, position, d]] = (dot(&w[[1, h, d]], &normed) + bias[[1, h, d]] as f32) as bf16;
-                    cache[[l, 1, h, position, d]] = (dot(&w[[2, h, d]], &normed) + bias[[2, h, d]] as f32) as bf16;
+                    cache[[l, 0, h, position, d]] =
+                        (dot(&w[[1, h, d]], &normed) + bias[[1, h, d]] as f32) as bf16;
+                    cache[[l, 1, h, position, d]] =
+                        (dot(&w[[2, h, d]], &normed) + bias[[2, h, d]] as f32) as bf16;
                 }
-                attend_online(&q, &cache[[l, 0, h]], &cache[[l, 1, h]], position + 1, &mut mixed[h]);
+                attend_online(
+                    &q,
+                    &cache[[l, 0, h]],
+                    &cache[[l, 1, h]],
+                    position + 1,
+                    &mut mixed[h],
+                );
             }
             for c in 0..C {
                 x[c] += dot(&w_out[[l, c]], &mixed.reshape([C])) + b_out[[l, c]] as f32;

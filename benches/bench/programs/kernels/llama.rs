@@ -92,7 +92,13 @@ gpu_kernel! {
             }
             for h in 0..heads {
                 let (g, from, to) = (h / (heads / G), h * D, (h + 1) * D);
-                attend(&q[from..to], &cache[[l, 0, g]], &cache[[l, 1, g]], position + 1, &mut mixed[from..to]);
+                attend(
+                    &q[from..to],
+                    &cache[[l, 0, g]],
+                    &cache[[l, 1, g]],
+                    position + 1,
+                    &mut mixed[from..to],
+                );
             }
             project(&mixed, &w_out[l], &mut change);
             for c in 0..C {
@@ -155,7 +161,13 @@ gpu_kernel! {
                 project(&normed, &w_q[[l, h * D..(h + 1) * D]], &mut q);
                 rotate(&mut q, D, position);
                 let g = h / sharing;
-                attend_online(&q, &cache[[l, 0, g]], &cache[[l, 1, g]], position + 1, &mut mixed[h]);
+                attend_online(
+                    &q,
+                    &cache[[l, 0, g]],
+                    &cache[[l, 1, g]],
+                    position + 1,
+                    &mut mixed[h],
+                );
             }
             for c in 0..C {
                 x[c] += dot(&w_out[[l, c]], &mixed.reshape([C]));

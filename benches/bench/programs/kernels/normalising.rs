@@ -107,7 +107,8 @@ gpu_kernel! {
                 let deviation = (squares[c] / count - mean * mean + 1e-5).sqrt();
                 for i in 0..H {
                     for j in 0..W {
-                        y[[n, c, i, j]] = weight[c] * (x[[n, c, i, j]] - mean) / deviation + bias[c];
+                        y[[n, c, i, j]] =
+                            weight[c] * (x[[n, c, i, j]] - mean) / deviation + bias[c];
                     }
                 }
             }

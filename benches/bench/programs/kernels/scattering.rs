@@ -17,7 +17,12 @@ gpu_kernel! {
     }
 
     /// Skips the points that are hidden, and assigns a tuple.
-    pub fn zbuffer_skipping<N, P>(pixel: &[u32; N], z: &[f32; N], depth: &mut [f32; P], id: &mut [i32; P]) {
+    pub fn zbuffer_skipping<N, P>(
+        pixel: &[u32; N],
+        z: &[f32; N],
+        depth: &mut [f32; P],
+        id: &mut [i32; P],
+    ) {
         for p in 0..P {
             (depth[p], id[p]) = (1.0, -1);
         }

@@ -39,7 +39,11 @@ gpu_kernel! {
     }
 
     /// Keeps the best in arrays of its own.
-    pub fn top_k_by_swaps<M, N, K>(x: &[f32; [M, N]], value: &mut [f32; [M, K]], index: &mut [u32; [M, K]]) {
+    pub fn top_k_by_swaps<M, N, K>(
+        x: &[f32; [M, N]],
+        value: &mut [f32; [M, K]],
+        index: &mut [u32; [M, K]],
+    ) {
         for i in 0..M {
             let mut best = [f32::NEG_INFINITY; K];
             let mut places = [0u32; K];

@@ -42,7 +42,13 @@ gpu_kernel! {
     }
 
     /// Conjugate gradients, from zero.
-    pub fn cg<N, E>(start: &[u32; N + 1], column: &[u32; E], value: &[f64; E], b: &[f64; N], x: &mut [f64; N]) {
+    pub fn cg<N, E>(
+        start: &[u32; N + 1],
+        column: &[u32; E],
+        value: &[f64; E],
+        b: &[f64; N],
+        x: &mut [f64; N],
+    ) {
         x.fill(0.0);
         let mut r = *b;
         let mut p = *b;
@@ -116,7 +122,7 @@ gpu_kernel! {
     }
 }
 
-/// The starts, columns and values of the five-point Laplacian on a grid, with 0.01 more on its diagonal.
+/// The starts, columns and values of a grid's five-point Laplacian, with 0.01 more on its diagonal.
 pub fn poisson(height: usize, width: usize) -> (Vec<u32>, Vec<u32>, Vec<f64>) {
     let (mut start, mut column, mut value) = (vec![0], Vec::new(), Vec::new());
     for i in 0..height * width {

@@ -17,7 +17,8 @@ gpu_kernel! {
         }
         for i in 1..=M {
             for j in 1..=N {
-                let paired = score[[i - 1, j - 1]] + if a[i - 1] == b[j - 1] { MATCH } else { MISMATCH };
+                let paired =
+                    score[[i - 1, j - 1]] + if a[i - 1] == b[j - 1] { MATCH } else { MISMATCH };
                 score[[i, j]] = paired.max(score[[i - 1, j]] + GAP).max(score[[i, j - 1]] + GAP);
             }
         }
@@ -69,7 +70,8 @@ gpu_kernel! {
         }
         for x in 1..W {
             for y in 1..H {
-                sums[[y, x]] = sums[[y, x - 1]] - sums[[y - 1, x - 1]] + sums[[y - 1, x]] + image[[y, x]] as u32;
+                sums[[y, x]] =
+                    sums[[y, x - 1]] - sums[[y - 1, x - 1]] + sums[[y - 1, x]] + image[[y, x]] as u32;
             }
         }
     }

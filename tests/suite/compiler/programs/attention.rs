@@ -45,7 +45,9 @@ pub fn int4_weights(
 device_tests! {
     fn attention_causal(device) {
         let ([q, k, v], wanted) = prefill([2, 3, 37, 16], true);
-        for_each!(kernel in [attention::by_rows::<true>, attention::online::<true>, attention::in_nests::<true>] {
+        for_each!(kernel in [
+            attention::by_rows::<true>, attention::online::<true>, attention::in_nests::<true>
+        ] {
             let mut out = Array::from_elem(q.dim(), bf16::NAN);
             kernel(device, &q, &k, &v, &mut out)?;
             close(&out, &wanted, BF16_TOLERANCE)

@@ -31,7 +31,8 @@ device_tests! {
         let at = |y: usize, x: usize| grid.get([y, x]).copied().unwrap_or(0.0);
         let b = Array::from_shape_fn(grid.len(), |i| {
             let (y, x) = (i / width, i % width);
-            4.01 * at(y, x) - at(y.wrapping_sub(1), x) - at(y + 1, x) - at(y, x.wrapping_sub(1)) - at(y, x + 1)
+            let before = at(y.wrapping_sub(1), x) + at(y, x.wrapping_sub(1));
+            4.01 * at(y, x) - before - at(y + 1, x) - at(y, x + 1)
         });
         for_each!(kernel in [sparse::cg, sparse::cg_with_helpers] {
             let mut x = Array1::from_elem(b.len(), f64::NAN);
@@ -43,7 +44,8 @@ device_tests! {
     fn needleman(device) {
         let mut inputs = Inputs::new();
         let [a, b] = [37, 72].map(|length| inputs.of(length, |rng| rng.random_range(0..4u8)));
-        let mut wanted = Array::from_shape_fn([a.len() + 1, b.len() + 1], |(i, j)| -((i + j) as i32));
+        let mut wanted =
+            Array::from_shape_fn([a.len() + 1, b.len() + 1], |(i, j)| -((i + j) as i32));
         for (i, j) in ndarray::indices([a.len(), b.len()]) {
             let paired = wanted[[i, j]] + if a[i] == b[j] { 2 } else { -1 };
             wanted[[i + 1, j + 1]] = paired.max(wanted[[i, j + 1]].max(wanted[[i + 1, j]]) - 1);
@@ -57,7 +59,9 @@ device_tests! {
 
     fn sat(device) {
         let image = Inputs::new().of([36, 45], |rng| rng.random::<u8>());
-        let wanted = Array::from_shape_fn(image.dim(), |(y, x)| image.slice(s![..=y, ..=x]).mapv(u32::from).sum());
+        let wanted = Array::from_shape_fn(image.dim(), |(y, x)| {
+            image.slice(s![..=y, ..=x]).mapv(u32::from).sum()
+        });
         for_each!(kernel in [tables::sat, tables::sat_edges_first] {
             let mut sums = Array::from_elem(image.dim(), u32::MAX);
             kernel(device, &image, &mut sums)?;

@@ -52,7 +52,9 @@ device_tests! {
         let (mut inputs, n, pixels) = (Inputs::new(), 1501, 400);
         let pixel = inputs.of(n, |rng| rng.random_range(0..pixels as u32));
         let z = inputs.of(n, |rng| rng.random_range(0..8) as f32 / 8.0);
-        let nearest = Array::from_shape_fn(pixels, |p| members(&pixel, p).min_by(|&a, &b| z[a].total_cmp(&z[b])));
+        let nearest = Array::from_shape_fn(pixels, |p| {
+            members(&pixel, p).min_by(|&a, &b| z[a].total_cmp(&z[b]))
+        });
         for_each!(kernel in [scattering::zbuffer, scattering::zbuffer_skipping] {
             let (mut depth, mut id) = (Array1::<f32>::zeros(pixels), Array1::<i32>::zeros(pixels));
             kernel(device, &pixel, &z, &mut depth, &mut id)?;
@@ -69,7 +71,8 @@ device_tests! {
         let of_group = |g| members(&key, g).map(|i| value[i]);
         let sums = Array::from_shape_fn(groups, |g| of_group(g).map(f64::from).sum());
         let counts = Array::from_shape_fn(groups, |g| of_group(g).count() as u32);
-        let maxima = Array::from_shape_fn(groups, |g| of_group(g).fold(f32::NEG_INFINITY, f32::max));
+        let maxima =
+            Array::from_shape_fn(groups, |g| of_group(g).fold(f32::NEG_INFINITY, f32::max));
         for_each!(kernel in [scattering::groupby, scattering::groupby_with_helper] {
             let [mut sum, mut largest] = [(); 2].map(|()| Array::from_elem(groups, 9.0f32));
             let mut count = Array::from_elem(groups, 9u32);
@@ -92,8 +95,8 @@ device_tests! {
 
     /// Against all pairs, in a cube of three cells each way that a lattice fills in part.
     fn lj_cells(device) {
-        let (sites, n) = ([7, 3, 6], 7 * 3 * 6);
-        let site = |(i, axis): (usize, usize)| [i % sites[0], i / sites[0] % sites[1], i / sites[0] / sites[1]][axis] as f32;
+        let n = 7 * 3 * 6;
+        let site = |(i, axis): (usize, usize)| [i % 7, i / 7 % 3, i / 21][axis] as f32;
         let at = Inputs::new().around(0.5, 0.1, [n, 3]) + Array::from_shape_fn([n, 3], site);
         let (exact, mut wanted) = (wide(&at), Array2::zeros([n, 3]));
         for (i, j) in ndarray::indices([n, n]) {
@@ -113,22 +116,30 @@ device_tests! {
     /// The scores are exact, and some tie.
     fn moe_route(device) {
         let (mut inputs, n, c, experts, k) = (Inputs::new(), 101, 24, 12, 3);
-        let [x, w] = [n, experts]
-            .map(|rows| inputs.of([rows, c], |rng| bf16::from_f32(rng.random_range(-2..=2) as f32 / 2.0)));
+        let [x, w] = [n, experts].map(|rows| {
+            inputs.of([rows, c], |rng| bf16::from_f32(rng.random_range(-2..=2) as f32 / 2.0))
+        });
+        // Adding zero makes -0 into 0, which the ranking would tell apart.
         let scores = wide(&x).dot(&wide(&w).t()) + 0.0;
         let chosen = places_of_largest(&scores, k);
         let powers = gathered(&scores, &chosen).exp();
         let shares = &powers / &powers.sum_axis(Axis(1)).insert_axis(Axis(1));
-        let (mut counts, mut lists) = (Array1::<u32>::zeros(experts), Array::from_elem([experts, n], u32::MAX));
+        let (mut counts, mut lists) =
+            (Array1::<u32>::zeros(experts), Array::from_elem([experts, n], u32::MAX));
         for ((t, _), &e) in chosen.indexed_iter() {
             lists[[e as usize, counts[e as usize] as usize]] = t as u32;
             counts[e as usize] += 1;
         }
         for_each!(kernel in [selecting::route, selecting::route_in_stages] {
-            let (mut expert, mut share) = (Array2::<u32>::zeros([n, k]), Array2::<f32>::zeros([n, k]));
-            let (mut count, mut tokens) = (Array::from_elem(experts, 9u32), Array::from_elem(lists.dim(), u32::MAX));
+            let (mut expert, mut share) =
+                (Array2::<u32>::zeros([n, k]), Array2::<f32>::zeros([n, k]));
+            let mut count = Array::from_elem(experts, 9u32);
+            let mut tokens = Array::from_elem(lists.dim(), u32::MAX);
             kernel(device, &x, &w, &mut expert, &mut share, &mut count, &mut tokens)?;
-            same(&expert, &chosen).and(close(&share, &shares, 1e-5)).and(same(&count, &counts)).and(same(&tokens, &lists))
+            same(&expert, &chosen)
+                .and(close(&share, &shares, 1e-5))
+                .and(same(&count, &counts))
+                .and(same(&tokens, &lists))
         });
     }
 
@@ -137,7 +148,8 @@ device_tests! {
         let (x, k) = (Inputs::new().of([5, 701], |rng| rng.random_range(-150..50) as f32), 11);
         let places = places_of_largest(&wide(&x), k);
         for_each!(kernel in [selecting::top_k, selecting::top_k_by_swaps] {
-            let (mut value, mut index) = (Array2::<f32>::zeros([5, k]), Array2::<u32>::zeros([5, k]));
+            let (mut value, mut index) =
+                (Array2::<f32>::zeros([5, k]), Array2::<u32>::zeros([5, k]));
             kernel(device, &x, &mut value, &mut index)?;
             same(&value, &gathered(&x, &places)).and(same(&index, &places))
         });

@@ -50,9 +50,9 @@ fn attend_with_cache(
 }
 
 fn rotated(x: &Array1<f64>) -> Array1<f64> {
-    Array::from_shape_fn(x.len(), |i| {
+    Array::from_shape_fn(x.len(), |i: usize| {
         let angle = POSITION as f64 * 500_000f64.powf(-((i % WIDTH / 2 * 2) as f64) / WIDTH as f64);
-        let partner = if i % 2 == 0 { -x[i + 1] } else { x[i - 1] };
+        let partner = if i.is_multiple_of(2) { -x[i + 1] } else { x[i - 1] };
         x[i] * angle.cos() + partner * angle.sin()
     })
 }
@@ -93,7 +93,8 @@ device_tests! {
         };
         let linear = |(w, bias): &(_, _), layer, x: &_| times(w, layer, x) + row(bias, layer);
         let gelu = |x: f64| {
-            0.5 * x * (1.0 + ((2.0 / std::f64::consts::PI).sqrt() * (x + 0.044_715 * x.powi(3))).tanh())
+            let inner = (2.0 / std::f64::consts::PI).sqrt() * (x + 0.044_715 * x.powi(3));
+            0.5 * x * (1.0 + inner.tanh())
         };
         let (mut x, mut filled) = (row(&embedding, TOKEN) + row(&places, POSITION), wide(&cache));
         for layer in 0..LAYERS {
@@ -108,8 +109,9 @@ device_tests! {
         for_each!(kernel in [gpt2::step, gpt2::step_by_heads] {
             let mut it = Written::new(&cache);
             kernel(
-                device, TOKEN, POSITION, &embedding, &places, &gains, &shifts, &qkv.0, &qkv.1, &out.0,
-                &out.1, &up.0, &up.1, &down.0, &down.1, &mut it.cache, &mut it.logits, &mut it.next,
+                device, TOKEN, POSITION, &embedding, &places, &gains, &shifts, &qkv.0, &qkv.1,
+                &out.0, &out.1, &up.0, &up.1, &down.0, &down.1,
+                &mut it.cache, &mut it.logits, &mut it.next,
             )?;
             it.check(&filled, &logits)
         });
@@ -118,7 +120,8 @@ device_tests! {
     fn llama_step(device) {
         let (mut inputs, groups, hidden) = (Inputs::new(), 2, 45);
         let (c, shared) = (2 * groups * WIDTH, groups * WIDTH);
-        let (embedding, gains) = (inputs.halves(1.0, [WORDS, c]), inputs.halves(1.5, [2 * LAYERS + 1, c]));
+        let (embedding, gains) =
+            (inputs.halves(1.0, [WORDS, c]), inputs.halves(1.5, [2 * LAYERS + 1, c]));
         let [q, k, v, out, gate, up, down] =
             [(c, c), (shared, c), (shared, c), (c, c), (hidden, c), (hidden, c), (c, hidden)]
                 .map(|(n, k)| matrices(&mut inputs, n, k));
@@ -128,7 +131,8 @@ device_tests! {
         let (mut x, mut filled) = (row(&embedding, TOKEN), wide(&cache));
         for layer in 0..LAYERS {
             let y = normed(&x, 2 * layer);
-            let parts = [rotated(&times(&q, layer, &y)), rotated(&times(&k, layer, &y)), times(&v, layer, &y)];
+            let [query, key, value] = [&q, &k, &v].map(|w| times(w, layer, &y));
+            let parts = [rotated(&query), rotated(&key), value];
             x += &times(&out, layer, &attend_with_cache(&mut filled, layer, parts));
             let y = normed(&x, 2 * layer + 1);
             let opened = times(&gate, layer, &y).mapv(|g| g / (1.0 + (-g).exp()));

@@ -29,7 +29,8 @@ fn patches(x: &Array4<bf16>) -> Array2<f64> {
 device_tests! {
     fn linear_512(device) {
         let mut inputs = Inputs::new();
-        let (x, w, bias) = (inputs.halves(1.0, [M, K]), inputs.halves(1.0, [N, K]), inputs.halves(1.0, N));
+        let (x, w, bias) =
+            (inputs.halves(1.0, [M, K]), inputs.halves(1.0, [N, K]), inputs.halves(1.0, N));
         let wanted = wide(&x).dot(&wide(&w).t()) + wide(&bias);
         for_each!(kernel in [dense::linear, dense::linear_by_dots] {
             let mut y = Array::from_elem([M, N], bf16::NAN);
@@ -96,7 +97,8 @@ device_tests! {
 
     fn swiglu(device) {
         let mut inputs = Inputs::new();
-        let [x, gate, up, down] = [[M, K], [N, K], [N, K], [K, N]].map(|shape| inputs.halves(0.75, shape));
+        let [x, gate, up, down] =
+            [[M, K], [N, K], [N, K], [K, N]].map(|shape| inputs.halves(0.75, shape));
         let opened = wide(&x).dot(&wide(&gate).t()).mapv(|g| g / (1.0 + (-g).exp()));
         let wanted = (opened * wide(&x).dot(&wide(&up).t())).dot(&wide(&down).t());
         for_each!(kernel in [dense::swiglu, dense::swiglu_by_tokens] {
@@ -119,7 +121,8 @@ device_tests! {
 
     fn gemm_int4(device) {
         let (mut inputs, m, k) = (Inputs::new(), 16, 2 * GROUP);
-        let (x, (w, scales, matrix)) = (inputs.halves(1.0, [m, k]), int4_weights(&mut inputs, N, k));
+        let (x, (w, scales, matrix)) =
+            (inputs.halves(1.0, [m, k]), int4_weights(&mut inputs, N, k));
         for_each!(kernel in [quantised::gemm, quantised::gemm_unpacked] {
             let mut y = Array::from_elem([m, N], bf16::NAN);
             kernel(device, &x, &w, &scales, &mut y)?;

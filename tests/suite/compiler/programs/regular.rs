@@ -43,7 +43,8 @@ device_tests! {
 
     fn batch_norm(device) {
         let (mut inputs, shape) = (Inputs::new(), [6, 5, 7, 12]);
-        let (x, weight, bias) = (inputs.around(0.25, 1.0, shape), inputs.floats(5), inputs.floats(5));
+        let (x, weight, bias) =
+            (inputs.around(0.25, 1.0, shape), inputs.floats(5), inputs.floats(5));
         let mut wanted = wide(&x);
         for (c, mut channel) in wanted.axis_iter_mut(Axis(1)).enumerate() {
             let (mean, variance) = (channel.sum() / channel.len() as f64, channel.var(0.0));
@@ -87,7 +88,8 @@ device_tests! {
     /// The right sides are made from the solutions.
     fn thomas(device) {
         let (mut inputs, shape @ [_, n]) = (Inputs::new(), [131, 20]);
-        let (a, b, c) = (inputs.floats(shape), inputs.around(4.0, 1.0, shape), inputs.floats(shape));
+        let (a, b, c) =
+            (inputs.floats(shape), inputs.around(4.0, 1.0, shape), inputs.floats(shape));
         let wanted = inputs.floats(shape);
         let d = Array::from_shape_fn(shape, |(s, i)| {
             let before = if i > 0 { a[[s, i]] * wanted[[s, i - 1]] } else { 0.0 };
