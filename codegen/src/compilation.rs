@@ -8,9 +8,10 @@ use nestrel_dsl::{Assumptions, Error, ErrorKind, Executable, Gpu, Image, Part, R
 
 use crate::analysis::effects::contains;
 use crate::analysis::facts::{Facts, inspect};
+use crate::context::Context;
 use crate::mlir::session::Session;
 use crate::mlir::{emit, nvptx};
-use crate::pipeline::{Context, Pass, TO_AFFINE, TO_GPU, TO_TILED};
+use crate::pipeline::{Pass, TO_AFFINE, TO_GPU, TO_TILED};
 use crate::timing::timed;
 use crate::{Choices, Explanation, Specialiser, parts};
 
@@ -172,7 +173,7 @@ impl Compilation {
     fn dump(&self, folder: &Path) -> std::io::Result<()> {
         static COMPILATIONS: AtomicUsize = AtomicUsize::new(0);
         let Executable { program, target, .. } = &self.executable;
-        let name = crate::schedule::launch::identifier(&program.signature.name);
+        let name = crate::lower::launch::identifier(&program.signature.name);
         let stem = format!(
             "{name}-{}-{}",
             std::process::id(),

@@ -7,14 +7,21 @@
 mod analysis;
 mod choices;
 mod compilation;
+mod context;
+mod edit;
 mod explain;
+mod host;
 mod import;
+mod loops;
+mod lower;
+mod machine;
 mod mlir;
+mod notes;
 mod parts;
-mod passes;
 mod pipeline;
-mod rewrite;
-mod schedule;
+mod plan;
+mod prove;
+mod raise;
 mod scoped;
 mod specialiser;
 mod timing;
@@ -23,10 +30,10 @@ use std::sync::OnceLock;
 
 pub use choices::Choices;
 pub use compilation::{Compilation, Stage};
-pub use explain::{Explanation, SerialLoop};
 pub use import::{MAX_MLIR_BYTES, MlirOptions, import};
 pub use mlir::cpu::{CpuCode, CpuEntry};
 pub use mlir::toolkit::Toolkit;
+pub use notes::{Explanation, SerialLoop};
 pub use specialiser::Specialiser;
 
 /// The stack for a thread that compiles: MLIR and our passes recurse over the program. Only the

@@ -25,3 +25,12 @@ pub fn is_free(each: &Loop) -> bool {
         && each.hints.tile.is_empty()
         && matches!(each.hints.mapping, None | Some(Mapping::Parallel))
 }
+
+/// Whether a loop of the host is a launch to be, once the program has been planned.
+pub fn is_kernel(kind: &StmtKind) -> bool {
+    matches!(kind, StmtKind::For(Loop { mapping: Mapping::Parallel | Mapping::Blocks, .. }))
+}
+
+pub fn is_threads(kind: &StmtKind) -> bool {
+    matches!(kind, StmtKind::For(Loop { mapping: Mapping::Threads, .. }))
+}

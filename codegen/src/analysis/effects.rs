@@ -164,3 +164,10 @@ pub fn is_register(array: &Array) -> bool {
         && array.origin == Origin::Temporary
         && matches!(array.space, Space::Unplaced | Space::Private)
 }
+
+/// The position after the checks that the host makes before it asks anything of the device.
+pub fn first_device_statement(body: &[Stmt]) -> usize {
+    body.iter()
+        .take_while(|stmt| matches!(stmt.kind, StmtKind::Let { .. } | StmtKind::Check(_)))
+        .count()
+}

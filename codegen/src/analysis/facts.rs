@@ -338,51 +338,6 @@ fn unanimous(mut votes: impl Iterator<Item = Option<bool>>) -> Option<bool> {
     votes.all(|vote| vote == Some(first)).then_some(first)
 }
 
-/// Replaces each statement with what `rewrite` appends, innermost first, given the facts there.
-pub fn rewrite_upwards(
-    block: &mut Block,
-    facts: &mut Facts,
-    rewrite: &mut impl FnMut(Stmt, &mut Facts, &mut Block),
-) {
-    for mut stmt in std::mem::take(block) {
-        for_each_nested(&mut stmt, facts, |inner, facts| rewrite_upwards(inner, facts, rewrite));
-        let start = block.len();
-        rewrite(stmt, facts, block);
-        block[start.min(block.len())..].iter().for_each(|stmt| facts.pass(stmt));
-    }
-}
-
-/// Replaces each statement with what `rewrite` appends, and then goes into those new statements.
-pub fn rewrite_downwards(
-    block: &mut Block,
-    facts: &mut Facts,
-    rewrite: &mut impl FnMut(Stmt, &mut Facts, &mut Block),
-) {
-    for stmt in std::mem::take(block) {
-        let start = block.len();
-        rewrite(stmt, facts, block);
-        for stmt in &mut block[start..] {
-            for_each_nested(stmt, facts, |inner, facts| rewrite_downwards(inner, facts, rewrite));
-            facts.pass(stmt);
-        }
-    }
-}
-
-/// Visits each block nested directly in `stmt`, given the facts at its start.
-pub fn for_each_nested(
-    stmt: &mut Stmt,
-    facts: &mut Facts,
-    mut visit: impl FnMut(&mut Block, &mut Facts),
-) {
-    for branch in 0..stmt.blocks().count() {
-        let mark = facts.enter(stmt, branch);
-        if let Some(inner) = stmt.blocks_mut().nth(branch) {
-            visit(inner, facts);
-        }
-        facts.leave(mark);
-    }
-}
-
 /// Visits every statement at every depth, each before those nested in it, given the facts there.
 pub fn inspect<'a>(
     block: &'a [Stmt],

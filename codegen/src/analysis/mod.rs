@@ -8,6 +8,8 @@ pub mod effects;
 pub mod facts;
 pub mod folds;
 pub mod interval;
+pub mod layout;
+pub mod printing;
 mod prover;
 pub mod region;
 pub mod slices;

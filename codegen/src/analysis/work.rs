@@ -3,7 +3,7 @@
 use nestrel_dsl::ir::*;
 
 use super::effects::is_register;
-use super::facts::{Facts, for_each_nested};
+use super::facts::Facts;
 
 /// How often an open-ended loop is taken to run.
 const OPEN_ENDED_TRIPS: f64 = 64.0;
@@ -57,39 +57,4 @@ pub fn size(block: &[Stmt]) -> usize {
     let mut count = 0;
     walk(block, &mut |_| count += 1);
     count
-}
-
-/// Offers `rewrite` each serial loop without attributes, outermost first, unless the parallel loops
-/// around it have `ample` iterations. What it gives takes the loop's place and is offered in turn,
-/// so each serial loop in that has to hold less than the old one.
-pub fn rewrite_serial_loops(
-    block: &mut Block,
-    ample: f64,
-    facts: &mut Facts,
-    rewrite: &mut impl FnMut(&Stmt, &mut Facts) -> Option<Block>,
-) {
-    let is_plain = |each: &Loop| each.mapping == Mapping::Serial && each.hints == Hints::default();
-    let mut left: Block = std::mem::take(block).into_iter().rev().collect();
-    while let Some(mut stmt) = left.pop() {
-        let mut ample = ample;
-        match &stmt.kind {
-            StmtKind::For(each) if is_plain(each) => {
-                if let Some(new) = rewrite(&stmt, facts) {
-                    left.extend(new.into_iter().rev());
-                    continue;
-                }
-            }
-            StmtKind::For(each) if each.mapping != Mapping::Serial => {
-                ample /= facts.estimate(&each.count).max(2.0);
-            }
-            _ => {}
-        }
-        if ample >= 1.0 {
-            for_each_nested(&mut stmt, facts, |inner, facts| {
-                rewrite_serial_loops(inner, ample, facts, rewrite)
-            });
-        }
-        facts.pass(&stmt);
-        block.push(stmt);
-    }
 }

@@ -19,7 +19,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::refusal;
 use super::varying::Varying;
 use crate::analysis::effects::{Effects, access_of_mut, contains, for_each_use};
-use crate::rewrite::{Renaming, Writer, for_loop};
+use crate::edit::{Renaming, Writer, for_loop};
 
 /// A loop over one axis of a grid or a block.
 pub struct Axis {

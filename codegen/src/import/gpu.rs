@@ -13,7 +13,7 @@ use super::value::Val;
 use super::varying::Varying;
 use super::view::{View, flatten, mixed, product};
 use crate::analysis::effects::contains;
-use crate::rewrite::for_loop;
+use crate::edit::for_loop;
 
 const WARP: i128 = 32;
 const AXES: [&str; 3] = ["x", "y", "z"];

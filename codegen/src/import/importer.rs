@@ -12,7 +12,7 @@ use super::value::Val;
 use super::view::View;
 use super::{MlirOptions, refusal};
 use crate::analysis::interval::Interval;
-use crate::rewrite::{Writer, for_loop};
+use crate::edit::{Writer, for_loop};
 
 /// The operations that end a block and hand on their operands.
 const TERMINATORS: &[&str] = &[

@@ -8,7 +8,7 @@ use super::{Score, linear, polynomial};
 use crate::analysis::dependence::conflict;
 use crate::analysis::facts::Facts;
 use crate::analysis::interval::Interval;
-use crate::rewrite::Writer;
+use crate::edit::Writer;
 
 const LARGEST_SIZE: i128 = 5;
 

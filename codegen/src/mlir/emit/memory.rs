@@ -4,7 +4,7 @@ use nestrel_dsl::ir::*;
 
 use super::integers::Width;
 use super::{Computed, Emitter, Held, Side, Ssa, emit, list, op};
-use crate::schedule::flatten::offset;
+use crate::analysis::layout::offset;
 
 #[derive(Clone)]
 pub struct Memref {

@@ -1,0 +1,51 @@
+//! What every pass is given besides the program.
+
+use nestrel_dsl::ir::{ArrayId, MAX_COUNT, Program};
+use nestrel_dsl::{Assumptions, Target};
+
+use crate::Choices;
+use crate::analysis::facts::Facts;
+use crate::analysis::interval::Interval;
+use crate::notes::Notes;
+
+/// What passes know besides the program, and the few things that they leave for later ones.
+pub struct Context {
+    pub target: Target,
+    pub assumptions: Assumptions,
+    pub choices: Choices,
+    pub notes: Notes,
+    /// The arguments and results that are wholly written before anything reads them.
+    pub overwritten: Vec<ArrayId>,
+    /// Where launches record a fault, if any can have one.
+    pub fault_record: Option<ArrayId>,
+}
+
+impl Context {
+    pub fn new(target: &Target, assumptions: &Assumptions) -> Self {
+        let (target, assumptions) = (target.clone(), assumptions.clone());
+        Self {
+            target,
+            assumptions,
+            choices: Choices::default(),
+            notes: Notes::default(),
+            overwritten: Vec::new(),
+            fault_record: None,
+        }
+    }
+
+    /// What holds when `program` starts.
+    pub fn facts(&self, program: &Program) -> Facts {
+        let mut facts = Facts::exaggerating(self.choices.exaggeration);
+        for ((_, var), range) in program.signature.integers().zip(&self.assumptions.ranges) {
+            facts.set_range(var, Interval { min: range.min, max: range.max });
+        }
+        for &stride in program.arrays.iter().flat_map(|array| &array.strides) {
+            facts.set_range(stride, Interval { min: 0, max: MAX_COUNT });
+        }
+        for (array, _) in program.signature.arrays() {
+            program[array].shape.iter().for_each(|extent| facts.assume(extent.clone()));
+            facts.assume(-program[array].element_count() + MAX_COUNT);
+        }
+        facts
+    }
+}

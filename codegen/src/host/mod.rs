@@ -1,0 +1,6 @@
+//! Writes what the host does around the launches: transfers, faults and arguments.
+
+pub mod arguments;
+pub mod faults;
+pub mod printing;
+pub mod transfers;

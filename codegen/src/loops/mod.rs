@@ -1,0 +1,19 @@
+//! Finds the parallel loops, and rearranges loops so that more are. Each pass keeps the meaning.
+
+pub mod activations;
+pub mod carry;
+pub mod distribute;
+pub mod fuse;
+pub mod interchange;
+pub mod parallelise;
+pub mod ping_pong;
+pub mod privatise;
+pub mod promote;
+pub mod sink;
+pub mod skew;
+pub mod snapshot;
+pub mod split_range;
+pub mod split_views;
+pub mod square;
+pub mod unroll;
+pub mod widen;

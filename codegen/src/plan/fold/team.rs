@@ -1,0 +1,279 @@
+//! Shares a row among the threads of a block. Each takes a few neighbouring elements at a time,
+//! the same ones in every loop over that row, and their results are combined across the block.
+
+use nestrel_dsl::ir::*;
+
+use super::{Part, State, at, load, store, totals_only};
+use crate::analysis::effects::{access_of, contains, is_loop};
+use crate::analysis::facts::{Facts, inspect};
+use crate::analysis::layout::offset;
+use crate::analysis::work::size;
+use crate::edit::{Renaming, Writer, serialise};
+use crate::machine::{MAX_THREADS, VECTOR_BYTES, WARP};
+
+/// Bytes that each thread should have on their way from memory.
+const BYTES_IN_FLIGHT: i128 = 64;
+/// The most elements of a row that a thread keeps in registers, and the most statements for them.
+const MAX_HELD: i128 = 32;
+const MAX_STATEMENTS: i128 = 3000;
+const LARGEST_BLOCK: i128 = 1024;
+
+#[derive(Clone, Copy)]
+pub struct Team {
+    pub threads: i128,
+    /// The neighbouring elements that a thread takes together.
+    pub lanes: i128,
+}
+
+impl Team {
+    /// The team for the accumulating loops in `body`, if it has any. `few` says that there are
+    /// too few blocks to fill the card.
+    pub fn for_body(
+        body: &[Stmt],
+        few: bool,
+        program: &Program,
+        facts: &mut Facts,
+    ) -> Option<Self> {
+        let mut longest = None::<(i128, i128, i128)>;
+        let mark = facts.mark();
+        inspect(body, facts, &mut |stmt, facts| {
+            if let StmtKind::For(each @ Loop { mapping: Mapping::Folding, .. }) = &stmt.kind {
+                let length =
+                    facts.range(&each.count).max.min(2 * facts.estimate(&each.count) as i128);
+                let (lanes, bytes) = vector_of(each, program);
+                let row = (
+                    length,
+                    lanes,
+                    if contains(&each.body, &is_loop) { BYTES_IN_FLIGHT } else { bytes },
+                );
+                longest = Some(longest.map_or(row, |longest| longest.max(row)));
+            }
+        });
+        facts.leave(mark);
+        let (length, lanes, bytes) = longest?;
+        let sized = |each: i128, most: i128| {
+            i128::from(((length / each) as u64).next_power_of_two()).clamp(WARP.into(), most)
+        };
+        let mut threads = sized(BYTES_IN_FLIGHT / bytes, MAX_THREADS.into());
+        let passes = body.iter().filter(|stmt| is_loop(&stmt.kind)).count();
+        if few || passes > 1 && length <= MAX_HELD * LARGEST_BLOCK {
+            threads = threads
+                .max(sized(if few { BYTES_IN_FLIGHT / bytes } else { MAX_HELD }, LARGEST_BLOCK));
+        }
+        Some(Self { threads, lanes: if length >= threads * lanes { lanes } else { 1 } })
+    }
+
+    /// The elements that the team takes in one turn.
+    pub fn stride(self) -> i128 {
+        self.threads * self.lanes
+    }
+
+    /// The most turns that a loop takes, if they are few enough to be written out.
+    pub fn turns(self, each: &Loop, facts: &Facts) -> Option<i128> {
+        let turns = (facts.range(&each.count).max.clamp(1, MAX_COUNT) - 1) / self.stride() + 1;
+        (turns * self.lanes <= MAX_HELD
+            && turns * self.lanes * size(&each.body) as i128 <= MAX_STATEMENTS)
+            .then_some(turns)
+    }
+
+    pub fn each_thread(
+        self,
+        name: &str,
+        mapping: Mapping,
+        out: &mut Writer<'_>,
+        fill: impl FnOnce(&mut Writer<'_>, Index),
+    ) {
+        out.repeat(name, self.threads.into(), mapping, fill);
+    }
+
+    /// Appends the parallel or accumulating loop `each`, shared among the team.
+    pub fn share(self, each: &Loop, facts: &Facts, out: &mut Writer<'_>) -> Option<()> {
+        let mut each = each.clone();
+        serialise(&mut each.body);
+        let part = Part::of(&each, !facts.range(&each.count).fits(Type::I32), out.program)?;
+        if part.found.observed {
+            let totals = totals_only(&part.body, &part.found, out.program)?;
+            match self.turns(&each, facts) {
+                Some(turns) => (0..turns).for_each(|turn| {
+                    self.scan_turn(&each, &part, &totals, turn.into(), facts, out)
+                }),
+                None => out.repeat(
+                    &each.name,
+                    each.count.ceil_div(&self.stride().into()),
+                    Mapping::Serial,
+                    |out, turn| {
+                        self.scan_turn(&each, &part, &totals, turn, facts, out);
+                    },
+                ),
+            }
+            return Some(());
+        }
+        let starts = part.starts(out);
+        let partials = self.partials(&each, &part, &starts, out, |renaming, thread, out| {
+            self.all_turns(&each, &part.body, renaming, thread, facts, out)
+        });
+        if !part.state.is_empty() {
+            let (totals, _) = part.registers(&starts, out);
+            self.each_thread(&each.name, Mapping::Combined, out, |out, thread| {
+                let (so_far, next) = (load(&totals, out), load(&at(&partials, &thread), out));
+                let merged = part.merge(&so_far, &next, out);
+                store(&totals, &merged, out);
+            });
+            let totals = load(&totals, out);
+            part.append(&totals, out);
+        }
+        Some(())
+    }
+
+    /// Has each thread accumulate what `fill` writes, and gives the arrays of their results.
+    fn partials(
+        self,
+        each: &Loop,
+        part: &Part,
+        starts: &State<Value>,
+        out: &mut Writer<'_>,
+        fill: impl FnOnce(&Renaming, &Index, &mut Writer<'_>),
+    ) -> State<ArrayId> {
+        let partials = part.arrays(&self.threads.into(), out);
+        self.each_thread(&each.name, Mapping::Threads, out, |out, thread| {
+            let (registers, renaming) = part.registers(starts, out);
+            fill(&renaming, &thread, out);
+            let results = load(&registers, out);
+            store(&at(&partials, &thread), &results, out);
+        });
+        partials
+    }
+
+    fn scan_turn(
+        self,
+        each: &Loop,
+        part: &Part,
+        totals: &[Stmt],
+        turn: Index,
+        facts: &Facts,
+        out: &mut Writer<'_>,
+    ) {
+        let first = |thread: &Index| &turn * self.stride() + thread * self.lanes;
+        let last_of_turn = (&turn + 1) * self.stride() - 1;
+        let whole = turn.as_constant().is_some() && facts.proves(&(&each.count - 1 - last_of_turn));
+        let starts = part.starts(out);
+        let partials = self.partials(each, part, &starts, out, |renaming, thread, out| {
+            self.group(each, totals, renaming, first(thread), whole, out)
+        });
+        let own = part.own();
+        let (so_far, before) = (load(&own, out), part.arrays(&self.threads.into(), out));
+        let (running, _) = part.registers(&so_far, out);
+        self.each_thread(&each.name, Mapping::Scanned, out, |out, thread| {
+            let (so_far, next) = (load(&running, out), load(&at(&partials, &thread), out));
+            store(&at(&before, &thread), &so_far, out);
+            let merged = part.merge(&so_far, &next, out);
+            store(&running, &merged, out);
+        });
+        let after = load(&running, out);
+        store(&own, &after, out);
+        self.each_thread(&each.name, Mapping::Threads, out, |out, thread| {
+            let starts = load(&at(&before, &thread), out);
+            let (_, renaming) = part.registers(&starts, out);
+            self.group(each, &part.body, &renaming, first(&thread), whole, out);
+        });
+    }
+
+    /// One thread's share of the loop, in order.
+    fn all_turns(
+        self,
+        each: &Loop,
+        body: &[Stmt],
+        renaming: &Renaming,
+        thread: &Index,
+        facts: &Facts,
+        out: &mut Writer<'_>,
+    ) {
+        let first = |turn: Index| turn * self.stride() + thread * self.lanes;
+        if let Some(turns) = self.turns(each, facts) {
+            let whole = |turn| facts.proves(&(&each.count - (turn + 1) * self.stride()));
+            return (0..turns).for_each(|turn| {
+                self.group(each, body, renaming, first(turn.into()), whole(turn), out)
+            });
+        }
+        let together = (MAX_STATEMENTS / 8 / self.lanes / size(body).max(1) as i128)
+            .clamp(1, if self.lanes > 1 { 4 } else { 16 });
+        let together = 1 << together.ilog2();
+        let rounds = each.count.maximum(&Index::ZERO).floor_div(&(together * self.stride()).into());
+        out.repeat(&each.name, rounds.clone(), Mapping::Serial, |out, round| {
+            (0..together).for_each(|turn| {
+                self.group(each, body, renaming, first(&round * together + turn), true, out)
+            });
+        });
+        let rest = rounds * (together * self.stride()) + thread;
+        out.repeat(
+            &each.name,
+            (&each.count - &rest).ceil_div(&self.threads.into()),
+            Mapping::Serial,
+            |out, turn| {
+                iteration(each, body, renaming, rest + turn * self.threads, out);
+            },
+        );
+    }
+
+    /// The iterations of one thread in one turn, from `first` on, of which all exist if `whole`.
+    fn group(
+        self,
+        each: &Loop,
+        body: &[Stmt],
+        renaming: &Renaming,
+        first: Index,
+        whole: bool,
+        out: &mut Writer<'_>,
+    ) {
+        let exists =
+            |out: &mut Writer<'_>, lane: i128| out.non_negative(&each.count - 1 - &first - lane);
+        let then = out.nested(|out| {
+            (0..self.lanes).for_each(|lane| iteration(each, body, renaming, &first + lane, out))
+        });
+        if whole {
+            return out.block.extend(then);
+        }
+        let condition = exists(out, self.lanes - 1);
+        let otherwise = out.nested(|out| {
+            for lane in
+                (0..self.lanes - 1).filter(|_| each.count.exact_div(&self.lanes.into()).is_none())
+            {
+                let (exists, one) = (
+                    exists(out, lane),
+                    out.nested(|out| iteration(each, body, renaming, &first + lane, out)),
+                );
+                out.guard(exists, one);
+            }
+        });
+        out.push(StmtKind::If { condition, then, otherwise });
+    }
+}
+
+fn iteration(
+    each: &Loop,
+    body: &[Stmt],
+    renaming: &Renaming,
+    counter: Index,
+    out: &mut Writer<'_>,
+) {
+    let mut renaming = renaming.clone();
+    renaming.set(each.var, counter);
+    renaming.copy(body, out.program, out.block);
+}
+
+/// How many iterations of a loop one aligned access can serve, and the bytes of its elements.
+pub(super) fn vector_of(each: &Loop, program: &Program) -> (i128, i128) {
+    let mut best = None;
+    walk(&each.body, &mut |stmt| {
+        let Some((access, _)) = access_of(stmt) else { return };
+        let Some((_, rest)) =
+            offset(access, program).linear_in(each.var).filter(|(slope, _)| *slope == Index::ONE)
+        else {
+            return;
+        };
+        let bytes = program[access.array].ty.bytes() as i128;
+        let widest = if program[access.array].aligned { VECTOR_BYTES as i128 / bytes } else { 1 };
+        best = best.max(Some((gcd(gcd(rest.content(), rest.constant_part()), widest), bytes)));
+    });
+    best.unwrap_or((1, 4))
+}

@@ -1,0 +1,280 @@
+//! Decides which loops the host runs, which become kernels, and which are spread over the threads
+//! of a block. Every other loop becomes serial.
+//!
+//! ```text
+//! for t in 0..T {                               for t in 0..T {                    host
+//!     for i in 0..M {                               for i in 0..M / 4 {            thread
+//!         for j in 0..N { .. }          =>              for j in 0..N / 4 {        thread
+//!     }                                                     sixteen points
+//! }                                             } } }
+//! ```
+
+mod block;
+mod loops;
+mod placement;
+mod resident;
+mod short_rows;
+mod steps;
+mod transpose;
+
+use std::collections::{BTreeSet, VecDeque};
+
+use nestrel_dsl::ir::*;
+use nestrel_dsl::{Error, ErrorKind, Result};
+
+use self::placement::{Place, outermost};
+use super::fold::chain::{self, Chain};
+use super::fold::team::Team;
+use super::fold::{bins, chunks};
+use super::product;
+use super::tile::Worker;
+use crate::analysis::band::{band, is_free};
+use crate::analysis::coverage::filled;
+use crate::analysis::effects::is_loop;
+use crate::analysis::facts::Facts;
+use crate::context::Context;
+use crate::edit::band::Band;
+use crate::edit::{for_loop, rewrite_downwards, serialise, with_body};
+use crate::machine::WARP;
+
+/// With fewer threads than this on each multiprocessor, each has to hide its own latency.
+const FEW_THREADS: f64 = 256.0;
+
+pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
+    let mut facts = context.facts(program);
+    if context.target.gpu().is_none() {
+        drop_gpu_attributes(program);
+    }
+    let filled = filled(program);
+    with_body(program, |program, body| {
+        rewrite_downwards(body, &mut facts.clone(), &mut |stmt, facts, out| {
+            out.push(Band::join_folds(stmt, program, facts))
+        });
+        Mapper { program, context, facts: &mut facts, team: None, filled, repeats: false }
+            .host(body)
+    })
+}
+
+/// The CPU has neither blocks nor memory spaces, so what is asked of them is moot there.
+fn drop_gpu_attributes(program: &mut Program) {
+    let temporaries = program.arrays.iter_mut().filter(|array| array.origin == Origin::Temporary);
+    temporaries.for_each(|array| array.space = Space::Unplaced);
+    walk_mut(&mut program.body, &mut |stmt| {
+        if let StmtKind::For(each) = &mut stmt.kind {
+            each.hints.mapping = None;
+        }
+    });
+}
+
+struct Mapper<'a> {
+    program: &'a mut Program,
+    context: &'a mut Context,
+    facts: &'a mut Facts,
+    /// How the block that is being mapped shares its rows, if it accumulates along any.
+    team: Option<Team>,
+    /// The arrays that have no unwritten element when they are first read.
+    filled: BTreeSet<ArrayId>,
+    /// Whether the statement that is being mapped lies in a loop of the host.
+    repeats: bool,
+}
+
+fn asks(kind: &StmtKind, mapping: Mapping) -> bool {
+    matches!(kind, StmtKind::For(each) if each.hints.mapping == Some(mapping))
+}
+
+fn asks_for_blocks(kind: &StmtKind) -> bool {
+    asks(kind, Mapping::Blocks)
+        || matches!(kind, StmtKind::For(each) if !each.hints.tile.is_empty())
+}
+
+fn is_parallel(kind: &StmtKind) -> bool {
+    matches!(kind, StmtKind::For(each) if each.mapping != Mapping::Serial)
+}
+
+impl Mapper<'_> {
+    fn refuse<T>(&self, at: SiteId, why: &str) -> Result<T> {
+        Err(Error::new(ErrorKind::Compile, why).at(&self.program[at]))
+    }
+
+    fn is_on_chip(&self, kind: &StmtKind, spaces: &[Space]) -> bool {
+        matches!(kind, StmtKind::Alloc(array) if spaces.contains(&self.program[*array].space))
+    }
+
+    fn nested(
+        &mut self,
+        stmt: &mut Stmt,
+        map: fn(&mut Self, &mut Block) -> Result<()>,
+    ) -> Result<()> {
+        for branch in 0..stmt.blocks().count() {
+            let mark = self.facts.enter(stmt, branch);
+            stmt.blocks_mut().nth(branch).map_or(Ok(()), |inner| map(self, inner))?;
+            self.facts.leave(mark);
+        }
+        Ok(())
+    }
+
+    fn host(&mut self, block: &mut Block) -> Result<()> {
+        let mut statements = VecDeque::from(std::mem::take(block));
+        let joins_steps = self.repeats && self.context.target.gpu().is_some();
+        loop {
+            if let Some((ahead, steps)) =
+                joins_steps.then(|| self.small_steps(&mut statements)).flatten()
+            {
+                ahead.iter().for_each(|stmt| self.facts.pass(stmt));
+                block.extend(ahead);
+                let at = steps[0].at;
+                self.one_block(steps, at, block)?;
+            }
+            let Some(stmt) = statements.pop_front() else { return Ok(()) };
+            if self.is_on_chip(&stmt.kind, &[Space::Shared, Space::Private]) {
+                // On-chip memory lasts only as long as a block does.
+                let at = stmt.at;
+                return self.one_block([stmt].into_iter().chain(statements).collect(), at, block);
+            }
+            self.facts.pass(&stmt);
+            let rewritten = self.place(stmt, block)?;
+            rewritten.into_iter().rev().for_each(|stmt| statements.push_front(stmt));
+        }
+    }
+
+    /// Appends one of the host's statements, mapped, or gives others to map in its place.
+    fn place(&mut self, mut stmt: Stmt, out: &mut Block) -> Result<Block> {
+        let (at, on_gpu) = (stmt.at, self.context.target.gpu().is_some());
+        let loops = band(&stmt, |each, outer| {
+            let leading = outer.iter().all(|each| is_free(each));
+            each.hints.mapping == Some(Mapping::Blocks) || leading && is_free(each)
+        });
+        let depth = loops.len();
+        if matches!(&stmt.kind, StmtKind::For(each) if !each.hints.tile.is_empty()) {
+            return self.tiled(&stmt, out).map(|()| Block::new());
+        }
+        if product::claims(&stmt, self.program, self.facts, self.context) {
+            out.push(stmt);
+            return Ok(Block::new());
+        }
+        let space = if on_gpu { Space::Shared } else { Space::Unplaced };
+        if depth > 0
+            && let Some(nest) = bins::privatise(
+                &Band::join(&stmt, depth, self.program, self.facts),
+                space,
+                self.program,
+                self.facts,
+            )
+        {
+            return Ok(nest);
+        }
+        let (place, chunk) = self.choose(&stmt, depth);
+        if place == Place::Chain
+            && let Some(chain) = chain::of(&stmt, depth, self.context, self.program, self.facts)
+        {
+            let Chain { mut set_up, kernel, finish } = chain;
+            self.host(&mut set_up)?;
+            out.extend(set_up.into_iter().chain([kernel]));
+            return Ok(finish);
+        }
+        if let Some(nests) =
+            chunk.and_then(|size| chunks::split(&stmt, depth, size, self.program, self.facts))
+        {
+            return Ok(nests);
+        }
+        match place {
+            Place::Host => {
+                if let StmtKind::For(each) = &mut stmt.kind {
+                    each.mapping = Mapping::Serial;
+                }
+                let outside = self.repeats;
+                self.repeats |= is_loop(&stmt.kind);
+                self.nested(&mut stmt, Self::host)?;
+                self.repeats = outside;
+                out.push(stmt);
+            }
+            Place::Threads if depth == 0 => {
+                // Wide parallel loops in it were merely too brief to share out.
+                let mut widest = 0.0f64;
+                outermost(std::slice::from_ref(&stmt), self.facts, &mut |points| {
+                    widest = widest.max(points)
+                });
+                if widest < WARP.into() {
+                    self.context.notes.one_thread(&stmt, self.program, self.facts)?;
+                }
+                serialise(std::slice::from_mut(&mut stmt));
+                out.push(stmt);
+            }
+            Place::Threads if on_gpu && self.transposes(&stmt, depth, out) => {}
+            Place::Threads if on_gpu && self.collects_rows(&stmt, depth, out).is_some() => {}
+            Place::Threads => {
+                self.spread(&stmt, depth, if on_gpu { Worker::Grid } else { Worker::Core }, out)
+            }
+            Place::Blocks | Place::Chain if depth == 0 => {
+                let body = self.with_resident_arrays(stmt);
+                self.one_block(body, at, out)?
+            }
+            Place::Blocks | Place::Chain => {
+                let band = Band::take(&stmt, depth, self.program, self.facts);
+                self.context.notes.mapped(
+                    &band.names(),
+                    &self.program[at],
+                    "one block for each point",
+                );
+                self.blocks(band, out)?;
+            }
+        }
+        Ok(Block::new())
+    }
+
+    /// Gives each point, or each tile of points, of the first `depth` loops to one worker.
+    fn spread(&mut self, stmt: &Stmt, depth: usize, worker: Worker, out: &mut Block) {
+        let mut band = Band::take(stmt, depth, self.program, self.facts);
+        let names = band.names();
+        let gpu = self.context.target.gpu().filter(|_| worker == Worker::Grid);
+        if gpu.is_some_and(|gpu| {
+            band.points(self.facts) < FEW_THREADS * f64::from(gpu.multiprocessors)
+        }) {
+            let mark = band.enter(self.facts);
+            loops::batch_recurrences(&mut band.body, self.program, self.facts);
+            self.facts.leave(mark);
+        }
+        let how = band.spread(worker, self.context, self.program, self.facts, out);
+        self.context.notes.mapped(&names, &self.program[stmt.at], &how);
+    }
+
+    fn one_block(&mut self, mut body: Block, at: SiteId, out: &mut Block) -> Result<()> {
+        self.whole_block(&mut body, 1.0)?;
+        out.push(
+            for_loop(self.program.new_var(Type::U64), "block", Index::ONE, Mapping::Blocks, body)
+                .at(at),
+        );
+        Ok(())
+    }
+
+    fn blocks(&mut self, mut band: Band, out: &mut Block) -> Result<()> {
+        let mark = band.enter(self.facts);
+        if self.context.target.gpu().is_some() {
+            let points = band.points(self.facts);
+            self.whole_block(&mut band.body, points)?;
+        } else {
+            serialise(&mut band.body);
+        }
+        self.facts.leave(mark);
+        out.push(band.into_nest(Mapping::Blocks));
+        Ok(())
+    }
+
+    /// Honours `#[tile(..)]`: a block for each tile, and the tile's points for its threads.
+    fn tiled(&mut self, stmt: &Stmt, out: &mut Block) -> Result<()> {
+        let StmtKind::For(first) = &stmt.kind else { return Ok(()) };
+        let sizes = &first.hints.tile;
+        let depth = band(stmt, |each, outer| {
+            outer.len() < sizes.len() && each.mapping == Mapping::Parallel
+        })
+        .len();
+        let band = Band::take(stmt, depth, self.program, self.facts);
+        self.context.notes.mapped(
+            &band.names(),
+            &self.program[stmt.at],
+            &format!("one block for each tile of {sizes:?}"),
+        );
+        let tiles = band.into_tiles(sizes, self.program);
+        self.blocks(tiles, out)
+    }
+}

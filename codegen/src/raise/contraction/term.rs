@@ -1,0 +1,249 @@
+//! Finds the one term that a nest sums, and everything on the way down to it.
+
+use std::collections::BTreeSet;
+
+use nestrel_dsl::ir::*;
+use rustc_hash::FxHashMap;
+
+use super::piece::Axes;
+use crate::analysis::effects::{Effects, contains, is_loop, is_register};
+use crate::analysis::facts::Facts;
+use crate::analysis::layout::offset;
+use crate::edit::Writer;
+
+/// A set of axes, as bits: those of the band, and then those of the depth.
+pub type Set = u64;
+/// Stands for whatever the nest itself changes.
+pub const CHANGING: Set = 1 << 63;
+
+#[derive(Default)]
+pub struct Term {
+    /// The band's axes, and then the depth's.
+    pub axes: Axes,
+    /// The definitions on the way, each with the number of `conditions` under which it runs.
+    definitions: Vec<(Stmt, usize)>,
+    rvalues: FxHashMap<Var, Rvalue>,
+    /// Those of branches around the whole sum, and then those that skip a term.
+    conditions: Vec<Value>,
+    around: usize,
+    depends: FxHashMap<Var, Set>,
+    /// The arrays that are written before the sum.
+    written: BTreeSet<ArrayId>,
+}
+
+/// `total += factors`, or `-=`, multiplied together.
+pub struct Update {
+    pub total: Access,
+    pub op: Op,
+    pub factors: [Value; 2],
+    pub at: SiteId,
+}
+
+impl Term {
+    pub fn find(
+        band: Axes,
+        body: &[Stmt],
+        program: &mut Program,
+        facts: &mut Facts,
+    ) -> Option<(Self, Update)> {
+        let mut term = Self { axes: band, ..Self::default() };
+        let sum = term.descend(body, program)?;
+        term.around = term.conditions.len();
+        let update = term.nest(sum, program, facts)?;
+        term.written.insert(update.total.array);
+        (term.axes.len() < 63).then_some(())?;
+        term.find_dependences(program, facts);
+        let is_fixed =
+            |(_, count): &(Var, Index)| !count.any_var(&|var| term.depends.contains_key(&var));
+        term.axes.iter().all(is_fixed).then_some((term, update))
+    }
+
+    fn define(&mut self, stmt: &Stmt) -> bool {
+        match &stmt.kind {
+            StmtKind::Let { var, value } => _ = self.rvalues.insert(*var, value.clone()),
+            StmtKind::Load { .. } => {}
+            _ => return false,
+        }
+        self.definitions.push((stmt.clone(), self.conditions.len()));
+        true
+    }
+
+    /// The only loop of `block`, which may stand in branches.
+    fn descend<'a>(&mut self, block: &'a [Stmt], program: &Program) -> Option<&'a Stmt> {
+        let at = block.chunks(1).position(|stmt| contains(stmt, &is_loop))?;
+        (!contains(&block[at + 1..], &is_loop)).then_some(())?;
+        for stmt in &block[..at] {
+            if !self.define(stmt) {
+                self.written.extend(Effects::of_stmt(stmt, program).writes);
+            }
+        }
+        match &block[at].kind {
+            StmtKind::If { condition, then, otherwise } if !contains(otherwise, &is_loop) => {
+                self.conditions.push(*condition);
+                self.descend(then, program)
+            }
+            StmtKind::For(Loop { mapping: Mapping::Folding, .. }) => Some(&block[at]),
+            _ => None,
+        }
+    }
+
+    fn nest(&mut self, stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Update> {
+        let inner = match &stmt.kind {
+            StmtKind::For(each) if each.hints == Hints::default() => {
+                let widen = |count, (var, most): &(Var, Index)| facts.greatest(&count, *var, most);
+                let count = self.axes.iter().rev().try_fold(each.count.clone(), widen)?;
+                if count != each.count {
+                    let (var, value) =
+                        (program.new_var(Type::Bool), &each.count - 1 - Index::from(each.var));
+                    self.define(
+                        &StmtKind::Let { var, value: Rvalue::NonNegative(value) }.at(stmt.at),
+                    );
+                    self.conditions.push(var.into());
+                }
+                facts.count(each.var, &count);
+                self.axes.push((each.var, count));
+                &each.body
+            }
+            StmtKind::If { condition, then, otherwise } if otherwise.is_empty() => {
+                self.conditions.extend(self.conjuncts(*condition));
+                then
+            }
+            StmtKind::Store { to, value } if is_register(&program[to.array]) => {
+                return self.update(to, *value, stmt.at);
+            }
+            _ => return None,
+        };
+        let (last, before) = inner.split_last()?;
+        before.iter().all(|stmt| self.define(stmt)).then_some(())?;
+        self.nest(last, program, facts)
+    }
+
+    fn update(&mut self, total: &Access, mut value: Value, at: SiteId) -> Option<Update> {
+        let loads = |stmt: &Stmt| match &stmt.kind {
+            StmtKind::Load { var, from, mask: Value::TRUE } if from == total => {
+                Some(Value::from(*var))
+            }
+            _ => None,
+        };
+        let old = self.definitions.iter().rev().find_map(|(stmt, _)| loads(stmt))?;
+        let skip = |this: &mut Self, value: &mut Value, otherwise: Value| {
+            while let Some((Op::Select, &[condition, taken, other])) = this.operation(*value)
+                && other == otherwise
+            {
+                this.conditions.extend(this.conjuncts(condition));
+                *value = taken;
+            }
+        };
+        skip(self, &mut value, old);
+        let (op, mut term) = match self.operation(value)? {
+            (Op::Fma, &[a, b, c]) if c == old => {
+                return Some(Update { total: total.clone(), op: Op::Add, factors: [a, b], at });
+            }
+            (op @ (Op::Add | Op::Sub), &[a, b]) if a == old => (op, b),
+            (Op::Add, &[a, b]) if b == old => (Op::Add, a),
+            _ => return None,
+        };
+        skip(self, &mut term, Scalar::zero(old.ty()).into());
+        let (Op::Mul, &[a, b]) = self.operation(term)? else { return None };
+        Some(Update { total: total.clone(), op, factors: [a, b], at })
+    }
+
+    pub fn operation(&self, value: Value) -> Option<(Op, &[Value])> {
+        match self.rvalues.get(&value.as_var()?)? {
+            Rvalue::Op(op, operands) => Some((*op, operands)),
+            _ => None,
+        }
+    }
+
+    /// The operands of `op`, which may be nested.
+    pub fn leaves(&self, op: Op, value: Value) -> Vec<Value> {
+        const MAX_LEAVES: usize = 64;
+        let (mut open, mut leaves) = (vec![value], Vec::new());
+        while let Some(value) = open.pop() {
+            match self.operation(value) {
+                Some((found, parts)) if found == op && open.len() + leaves.len() < MAX_LEAVES => {
+                    open.extend(parts.iter().rev())
+                }
+                _ => leaves.push(value),
+            }
+        }
+        leaves
+    }
+
+    fn conjuncts(&self, condition: Value) -> Vec<Value> {
+        self.leaves(Op::And, condition)
+    }
+
+    /// The conditions that skip a term.
+    pub fn skips(&self) -> &[Value] {
+        &self.conditions[self.around..]
+    }
+
+    pub fn depends(&self, value: Value) -> Set {
+        value.as_var().and_then(|var| self.depends.get(&var)).map_or(0, |set| *set)
+    }
+
+    /// A load does not depend on the conditions that skip its term, since they can be lifted off it.
+    fn find_dependences(&mut self, program: &Program, facts: &mut Facts) {
+        self.depends.extend(self.axes.iter().enumerate().map(|(at, (var, _))| (*var, 1 << at)));
+        for (stmt, _) in &self.definitions {
+            let (mut set, mut defined) = (0, None);
+            stmt.parts(|part| match part {
+                Part::Index(index) => {
+                    index.for_each_var(&mut |var| set |= self.depends(var.into()))
+                }
+                Part::Value(&mask) if matches!(stmt.kind, StmtKind::Load { .. }) => {
+                    let own = self
+                        .conjuncts(mask)
+                        .into_iter()
+                        .filter(|part| !self.skips().contains(part));
+                    own.for_each(|part| set |= self.depends(part));
+                }
+                Part::Value(&value) => set |= self.depends(value),
+                Part::Reads(array)
+                    if self.written.contains(array) || is_register(&program[*array]) =>
+                {
+                    set |= CHANGING
+                }
+                Part::Defines(&var) => defined = Some(var),
+                _ => {}
+            });
+            self.depends.extend(defined.map(|var| (var, set)));
+            facts.pass(stmt);
+        }
+    }
+
+    /// Appends the definitions that depend on no axes but `allowed`. They give the values that the
+    /// nest gives wherever it adds the term, and stay in bounds everywhere else.
+    pub fn slice(&self, allowed: Set, facts: &Facts, out: &mut Writer<'_>) {
+        let is_allowed = |value: &Value| self.depends(*value) & !allowed == 0;
+        for (stmt, conditions) in &self.definitions {
+            let mut stmt = stmt.clone();
+            match &mut stmt.kind {
+                StmtKind::Load { var, from, mask } if is_allowed(&(*var).into()) => {
+                    let skips = &self.conditions[self.around.min(*conditions)..*conditions];
+                    let (kept, lifted): (Vec<_>, Vec<_>) =
+                        skips.iter().copied().chain(self.conjuncts(*mask)).partition(is_allowed);
+                    *mask = kept.into_iter().fold(Value::TRUE, |all, next| out.and(all, next));
+                    if !lifted.is_empty() || self.around.min(*conditions) > 0 {
+                        let bounds = bounds(from, out.program)
+                            .into_iter()
+                            .filter(|claim| !facts.proves(claim));
+                        let inside = out.all_non_negative(bounds);
+                        *mask = out.and(*mask, inside);
+                    }
+                }
+                StmtKind::Let { var, .. } if is_allowed(&(*var).into()) => {}
+                _ => continue,
+            }
+            out.block.push(stmt);
+        }
+    }
+}
+
+/// What is at least zero if an access lies within its array.
+fn bounds(access: &Access, program: &Program) -> [Index; 3] {
+    let (array, at) = (&program[access.array], offset(access, program));
+    let last: Vec<_> = array.shape.iter().map(|extent| extent - 1).collect();
+    [array.offset(&last) - &at, at, array.element_count() - 1]
+}

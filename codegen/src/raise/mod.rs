@@ -1,0 +1,5 @@
+//! Finds folds and contractions.
+
+pub mod accumulate;
+pub mod contraction;
+pub mod scatter;
