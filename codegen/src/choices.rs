@@ -10,6 +10,10 @@ pub struct Choices {
     pub options: Vec<usize>,
     /// Whether to keep to instructions that later cards have too.
     pub portable: bool,
+    /// Whether the code may come to run on a card with fewer multiprocessors than the target's.
+    pub on_any_card: bool,
+    /// The values of the program's integers, as far as they are known. Only the estimate uses them.
+    pub sizes: Vec<Option<i128>>,
     /// The models take every loop to be longer than it is by this power of two. Tests use it to
     /// get the schedules for large work at small sizes.
     pub exaggeration: u32,

@@ -11,11 +11,11 @@ use crate::analysis::facts::{Facts, inspect};
 use crate::context::Context;
 use crate::mlir::session::Session;
 use crate::mlir::{emit, nvptx};
-use crate::pipeline::{Pass, TO_AFFINE, TO_GPU, TO_TILED};
+use crate::pipeline::{Phase, TO_AFFINE, TO_GPU, TO_TILED};
 use crate::timing::timed;
 use crate::{Choices, Explanation, Specialiser, parts};
 
-const ALL: [&[Pass]; 3] = [TO_AFFINE, TO_TILED, TO_GPU];
+const ALL: [&[Phase]; 3] = [TO_AFFINE, TO_TILED, TO_GPU];
 
 /// A point in the compiler at which a kernel can be written out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -208,11 +208,12 @@ impl Compilation {
 fn module_after(
     source: &Program,
     mut context: Context,
-    passes: &[&[Pass]],
+    passes: &[&[Phase]],
     flat: bool,
 ) -> Result<String> {
     let mut program = source.clone();
     passes.iter().try_for_each(|passes| context.run(passes, &mut program))?;
+    crate::lower::folds::run(&mut program, &mut context)?;
     Ok(emit::whole_module(&program, &mut context.facts(&program), flat))
 }
 

@@ -6,11 +6,17 @@ use nestrel_dsl::{Assumptions, Target};
 use crate::Choices;
 use crate::analysis::facts::Facts;
 use crate::analysis::interval::Interval;
+use crate::machine::Machine;
 use crate::notes::Notes;
+
+/// Enough to fill the vectors and even out the cores of any CPU.
+const CPU_WORKERS: f64 = 16_384.0;
 
 /// What passes know besides the program, and the few things that they leave for later ones.
 pub struct Context {
     pub target: Target,
+    /// None for the CPU.
+    pub machine: Option<Machine>,
     pub assumptions: Assumptions,
     pub choices: Choices,
     pub notes: Notes,
@@ -24,6 +30,7 @@ impl Context {
     pub fn new(target: &Target, assumptions: &Assumptions) -> Self {
         let (target, assumptions) = (target.clone(), assumptions.clone());
         Self {
+            machine: Machine::of(&target),
             target,
             assumptions,
             choices: Choices::default(),
@@ -31,6 +38,11 @@ impl Context {
             overwritten: Vec::new(),
             fault_record: None,
         }
+    }
+
+    /// With this many iterations of parallel loops around it, a loop may as well stay in order.
+    pub fn ample_workers(&self) -> f64 {
+        self.machine.as_ref().map_or(CPU_WORKERS, Machine::cores)
     }
 
     /// What holds when `program` starts.

@@ -24,6 +24,8 @@ mod prove;
 mod raise;
 mod scoped;
 mod specialiser;
+#[cfg(test)]
+mod testing;
 mod timing;
 
 use std::sync::OnceLock;

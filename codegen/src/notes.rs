@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use nestrel_dsl::ir::*;
 use nestrel_dsl::{Error, ErrorKind, Result};
@@ -10,6 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::analysis::effects::is_loop;
 use crate::analysis::facts::Facts;
 use crate::analysis::work::work;
+use crate::machine::WARP;
 
 /// Operations from which a nest on one thread is worth a warning.
 const LARGE: f64 = 1e6;
@@ -19,6 +21,10 @@ const LARGE: f64 = 1e6;
 #[derive(Clone, Debug, Default)]
 pub struct Explanation {
     pub(crate) title: String,
+    pub(crate) times: Option<Times>,
+    pub(crate) launch_times: Vec<String>,
+    pub(crate) in_order: Vec<String>,
+    pub(crate) temporaries: Vec<String>,
     pub(crate) mappings: Vec<String>,
     pub(crate) parallel_share: f64,
     pub(crate) launches: Vec<String>,
@@ -27,6 +33,27 @@ pub struct Explanation {
     pub(crate) downloads: Vec<String>,
     pub(crate) checks_before_launch: Vec<String>,
     pub(crate) checks_in_kernels: Vec<String>,
+}
+
+/// Of one call, in microseconds, each with what sets it.
+#[derive(Clone, Copy, Debug)]
+pub struct Times {
+    pub estimated: f64,
+    pub limit: &'static str,
+    pub least: f64,
+    pub bound: &'static str,
+    pub launches: u64,
+    pub waits: u64,
+}
+
+/// Microseconds, to two or three digits.
+pub fn duration(time: f64) -> String {
+    let (value, unit) = match time {
+        ..1e3 => (time, "µs"),
+        ..1e6 => (time / 1e3, "ms"),
+        _ => (time / 1e6, "s"),
+    };
+    format!("{value:.*} {unit}", usize::from(value < 10.0))
 }
 
 /// A loop whose iterations have to run in order.
@@ -44,6 +71,17 @@ pub struct SerialLoop {
 }
 
 impl Explanation {
+    /// About how long a call takes with its arrays on the GPU. There is none for the CPU, or where a
+    /// size was left out.
+    pub fn estimated_time(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.times?.estimated / 1e6).ok()
+    }
+
+    /// The least that the card's rates allow for the kernel's bytes and arithmetic.
+    pub fn least_time(&self) -> Option<Duration> {
+        Duration::try_from_secs_f64(self.times?.least / 1e6).ok()
+    }
+
     /// A line for each band of parallel loops, with how it is spread.
     pub fn parallel_loops(&self) -> &[String] {
         &self.mappings
@@ -99,6 +137,11 @@ impl fmt::Display for SerialLoop {
 impl fmt::Display for Explanation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let serial: Vec<_> = self.serial_loops.iter().map(SerialLoop::to_string).collect();
+        let timed = [
+            ("times", &self.launch_times),
+            ("loops that run in order", &self.in_order),
+            ("temporaries", &self.temporaries),
+        ];
         let sections = [
             ("parallel loops", &self.mappings),
             ("serial loops", &serial),
@@ -108,8 +151,16 @@ impl fmt::Display for Explanation {
             ("checks before launch", &self.checks_before_launch),
             ("checks in kernels", &self.checks_in_kernels),
         ];
-        write!(f, "{}, {:.0}% in parallel", self.title, 100.0 * self.parallel_share)?;
-        for (heading, lines) in sections {
+        write!(f, "{}", self.title)?;
+        if let Some(Times { estimated, limit, least, bound, launches, waits }) = self.times {
+            write!(f, ": about {}, held by {limit}", duration(estimated))?;
+            writeln!(f, "\nthe least that the card allows: {}, set by {bound}", duration(least))?;
+            write!(f, "launches in a call: {launches}, waits: {waits}")?;
+        }
+        write!(f, ", {:.0}% in parallel", (100.0 * self.parallel_share + 0.01).floor())?;
+        for (heading, lines) in
+            sections.into_iter().chain(timed.into_iter().filter(|_| self.times.is_some()))
+        {
             write!(f, "\n{heading}:{}", if lines.is_empty() { " none" } else { "" })?;
             lines.iter().try_for_each(|line| write!(f, "\n  {line}"))?;
         }
@@ -124,6 +175,12 @@ pub struct Notes {
     pub warnings: Vec<String>,
     /// The position in `serial_loops` of the loop with each counter.
     pub(crate) serial: FxHashMap<Var, usize>,
+    /// What would free the loop at each such position.
+    pub(crate) mends: FxHashMap<usize, &'static str>,
+    /// The least time for the program as it was written, and what sets it.
+    pub(crate) least: (f64, &'static str),
+    /// The blocks of each launch, where the sizes tell.
+    pub(crate) grids: FxHashMap<Arc<str>, i128>,
 }
 
 pub fn push_new<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
@@ -148,6 +205,38 @@ impl Notes {
         self.explanation.mappings.push(format!("{site}: {}: {how}", counters.join(", ")));
     }
 
+    /// The position in `serial_loops` of a loop on this line.
+    pub fn serial_at(&self, site: &Site) -> Option<usize> {
+        self.explanation
+            .serial_loops
+            .iter()
+            .rposition(|it| *it.file == *site.file && it.line == site.line)
+    }
+
+    /// What holds the serial loop at `position`, and a mend.
+    pub fn advice(&self, position: usize) -> String {
+        let held = &self.explanation.serial_loops[position];
+        match self.mends.get(&position).filter(|_| held.file.ends_with(".rs")) {
+            Some(mend) => format!("{held}; {mend}, or mark the loop `#[serial]` if that is meant"),
+            None => held.to_string(),
+        }
+    }
+
+    /// The serial loop deepest in `stmt` that has most of its work.
+    fn innermost(&self, stmt: &Stmt, program: &Program, facts: &mut Facts) -> Option<usize> {
+        let own = counter(&stmt.kind)
+            .filter(|it| it.2.as_constant().is_none_or(|count| count > WARP.into()));
+        let own = own.and_then(|it| self.serial.get(&it.0).copied());
+        let mark = facts.enter(stmt, 0);
+        let nested = stmt.blocks().flatten().filter(|it| it.blocks().next().is_some());
+        let largest = nested
+            .map(|it| (work(std::slice::from_ref(it), program, facts), it))
+            .max_by(|a, b| a.0.total_cmp(&b.0));
+        let inner = largest.and_then(|it| self.innermost(it.1, program, facts));
+        facts.leave(mark);
+        inner.or(own)
+    }
+
     /// Warns of a large nest that is left to one thread, or refuses it under `#[parallel]`.
     pub fn one_thread(&mut self, stmt: &Stmt, program: &Program, facts: &mut Facts) -> Result<()> {
         if !is_loop(&stmt.kind) {
@@ -161,6 +250,7 @@ impl Notes {
         else {
             return Ok(());
         };
+        let position = self.innermost(stmt, program, facts).unwrap_or(*held);
         let held = &self.explanation.serial_loops[*held];
         let asked = matches!(&stmt.kind, StmtKind::For(each) if each.hints.mapping == Some(Mapping::Serial));
         let large = !asked && work(std::slice::from_ref(stmt), program, facts) >= LARGE;
@@ -172,12 +262,7 @@ impl Notes {
             );
             return Err(Error::new(ErrorKind::Compile, message).at(&program[stmt.at]));
         } else if large {
-            let advice = if held.file.ends_with(".rs") {
-                "; mark it `#[serial]` if one thread is meant to run it"
-            } else {
-                ""
-            };
-            self.warnings.push(format!("`{}`, {held}{advice}", program[stmt.at].kernel));
+            self.warnings.push(format!("`{}`, {}", program[stmt.at].kernel, self.advice(position)));
         }
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! The whole compiler, as one list of passes. The program is verified after each.
+//! The whole compiler, as phases of passes. The program is verified after each.
 
 use nestrel_dsl::ir::{Level, Program};
 use nestrel_dsl::{Error, ErrorKind, Result};
@@ -8,7 +8,7 @@ use crate::explain;
 use crate::host::*;
 use crate::loops::*;
 use crate::lower::{self, launch, prefetch, vectorise};
-use crate::plan::{self, extents, flatten, gather, layers, map};
+use crate::plan::{self, counts, extents, flatten, gather, layers, map};
 use crate::prove::*;
 use crate::raise::*;
 use crate::timing::timed;
@@ -16,48 +16,85 @@ use crate::timing::timed;
 pub struct Pass {
     name: &'static str,
     run: fn(&mut Program, &mut Context) -> Result<()>,
+}
+
+/// Passes with one purpose.
+pub struct Phase {
+    name: &'static str,
+    passes: &'static [Pass],
     gives: Level,
 }
 
-macro_rules! passes {
-    ($($level:ident: $($pass:path),+;)+) => {
-        &[$($(Pass { name: stringify!($pass), run: $pass, gives: Level::$level }),+),+]
+macro_rules! phases {
+    ($($name:ident -> $level:ident { $($pass:path),+ $(,)? })+) => {
+        &[$(Phase {
+            name: stringify!($name),
+            passes: &[$(Pass { name: stringify!($pass), run: $pass }),+],
+            gives: Level::$level,
+        }),+]
     };
 }
 
 /// Proves what can be proved, which leaves the `affine` stage.
-pub const TO_AFFINE: &[Pass] = passes! {
-    InOrder: specialise::run, simplify::run, untile::run;
-    InOrder: hoist_checks::run, simplify::run, dead_code::run;
+pub const TO_AFFINE: &[Phase] = phases! {
+    specialise -> InOrder { specialise::run, simplify::run, untile::run }
+    // What a hoisted check establishes proves others.
+    prove -> InOrder { hoist_checks::run, simplify::run, dead_code::run }
 };
 
 /// Finds the parallelism and decides where it runs, which leaves the `tiled` stage.
-pub const TO_TILED: &[Pass] = passes! {
-    InOrder: parallelise::run, snapshot::run, distribute::serial::run, sink::run, interchange::run;
-    InOrder: promote::run, split_range::run, skew::run, carry::run, simplify::run, dead_code::run;
-    InOrder: widen::run, parallelise::run, privatise::run;
-    InOrder: ping_pong::run, fuse::run, fuse::steps::run, fuse::siblings::run;
-    InOrder: distribute::products::run, sink::run, fuse::run, square::run, distribute::sums::run;
-    InOrder: fuse::rows::run, activations::run;
-    InOrder: split_views::run, unroll::run, simplify::run, dead_code::run, sink::run;
-    InOrder: scatter::run, parallelise::run, accumulate::run, parallelise::honour_attributes;
-    InOrder: explain::serial_loops, layers::run, plan::product::channels::run;
-    InOrder: flatten::run, extents::run, map::run, explain::parallel_share, gather::run;
+pub const TO_TILED: &[Phase] = phases! {
+    classify -> InOrder { explain::least_time, parallelise::run, early_checks::run, shadow::run, registers::run }
+    free -> InOrder {
+        snapshot::run, distribute::serial::run, sink::run, interchange::run, promote::run,
+        split_range::run, skew::run, carry::run,
+        // The loops that these passes make have bounds and guards that are often constant.
+        simplify::run, dead_code::run,
+        widen::run,
+        // They are not classified yet.
+        parallelise::run,
+        privatise::run,
+    }
+    fuse -> InOrder {
+        ping_pong::run, fuse::run, fuse::steps::run, fuse::siblings::run, distribute::products::run,
+        // A product that stands alone has new neighbours, for its prologue and its epilogue.
+        sink::run, fuse::run,
+        square::run, distribute::sums::run, fuse::rows::run, activations::run,
+    }
+    unroll -> InOrder {
+        split_views::run, unroll::run,
+        // Counters have become constants, and stores have met their loads.
+        simplify::run, dead_code::run, sink::run,
+    }
+    raise -> InOrder {
+        by_key::run,
+        // An update that is atomic holds no loop in order.
+        parallelise::run,
+        folds::run, parallelise::honour_attributes, explain::serial_loops,
+    }
+    plan -> InOrder {
+        layers::run, plan::product::channels::run, flatten::run, extents::run, counts::run, map::run,
+        explain::parallel_share, gather::run,
+    }
 };
 
 /// Writes what each thread and the host do, which leaves the `gpu` stage.
-pub const TO_GPU: &[Pass] = passes! {
-    Launches: lower::product::run, launch::run, prefetch::run, vectorise::run, printing::run;
-    Launches: transfers::run, explain::transfers_and_checks, faults::run;
-    Scheduled: arguments::run;
+pub const TO_GPU: &[Phase] = phases! {
+    lower -> Launches {
+        lower::product::run, lower::folds::run, launch::run, lower::flags::run, prefetch::run, vectorise::run,
+    }
+    host -> Launches { printing::run, transfers::run, explain::times, explain::transfers_and_checks, faults::run }
+    call -> Scheduled { arguments::run }
 };
 
 impl Context {
-    pub fn run(&mut self, passes: &[Pass], program: &mut Program) -> Result<()> {
-        for pass in passes {
+    pub fn run(&mut self, phases: &[Phase], program: &mut Program) -> Result<()> {
+        for (phase, pass) in
+            phases.iter().flat_map(|it| it.passes.iter().map(move |pass| (it, pass)))
+        {
             timed(pass.name, || (pass.run)(program, self))?;
-            tracing::trace!("after {}:\n{program}", pass.name);
-            timed("verify", || program.verify(pass.gives)).map_err(|error| {
+            tracing::trace!("after {}, in {}:\n{program}", pass.name, phase.name);
+            timed("verify", || program.verify(phase.gives)).map_err(|error| {
                 let message = format!(
                     "`{}` left a malformed program, which is a bug in Nestrel: {error}",
                     pass.name

@@ -133,9 +133,24 @@ impl Device {
         &self.stream.context.target
     }
 
-    /// Waits for all the work queued on this stream.
+    /// Waits for all the work queued on this stream, and reports the first fault that was
+    /// [deferred](Self::defer_faults).
     pub fn synchronize(&self) -> Result<()> {
+        let mut deferred = crate::lock(&self.stream.deferred);
+        if !deferred.is_empty() {
+            return deferred.settle(&self.stream);
+        }
+        drop(deferred);
         self.stream.synchronize()
+    }
+
+    /// Lets calls and replays on this stream return without waiting for the checks that are left in
+    /// their launches. The next [`synchronize`](Self::synchronize) reports the first fault, so call
+    /// it before you trust a buffer. The calls after a fault run all the same, within their arrays.
+    ///
+    /// A call with a host array or a result waits anyway, and reports its own fault.
+    pub fn defer_faults(&self, defer: bool) {
+        crate::lock(&self.stream.deferred).is_on = defer;
     }
 
     /// Copies an array to a new buffer.

@@ -8,6 +8,7 @@ mod backend;
 mod buffer;
 mod context;
 mod counters;
+mod deferred;
 mod device;
 mod graph;
 mod host;

@@ -1,12 +1,13 @@
 //! One queue of work, with its pool and its counters.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use nestrel_dsl::{Error, ErrorKind, Result};
 
 use crate::backend::{Backend, Grid, MemoryKind, Rows};
 use crate::context::{Context, Kind};
 use crate::counters::Tally;
+use crate::deferred::Deferred;
 use crate::graph::{Step, recording};
 use crate::host::{Frame, Loaded};
 use crate::memory::{Block, Pool};
@@ -17,6 +18,7 @@ pub struct Stream {
     pub backend: Box<dyn Backend>,
     pub pool: Pool,
     pub tally: Tally,
+    pub deferred: Mutex<Deferred>,
     /// Tells the live streams of a context apart.
     pub number: usize,
 }
@@ -27,7 +29,8 @@ impl Stream {
         let vacant = streams.iter().position(|stream| stream.strong_count() == 0);
         let number = vacant.unwrap_or(streams.len());
         let pool = Pool::new(matches!(context.kind, Kind::Cuda(..)));
-        let stream = Arc::new(Self { context, backend, pool, tally: Tally::default(), number });
+        let (tally, deferred) = Default::default();
+        let stream = Arc::new(Self { context, backend, pool, tally, deferred, number });
         match vacant {
             Some(number) => streams[number] = Arc::downgrade(&stream),
             None => streams.push(Arc::downgrade(&stream)),
@@ -129,6 +132,7 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
+        lock(&self.deferred).clear(self);
         // Only a broken context fails here, and it takes its memory with it.
         let _ = self.pool.trim(&*self.backend);
     }

@@ -18,8 +18,12 @@ impl Kernel {
             let mut variants = Vec::new();
             for (assumptions, choices) in shared.variants.tuned(target).into_iter().chain(general) {
                 let compile = |target: &Target, choices| {
-                    let mut compilation =
-                        Compilation::new(&shared.program, target, &assumptions, choices)?;
+                    let mut compilation = Compilation::new(
+                        &shared.program,
+                        target,
+                        &assumptions,
+                        Choices { on_any_card: true, ..choices },
+                    )?;
                     compilation.lower().map(|()| compilation)
                 };
                 let own = compile(target, choices)?;

@@ -1,6 +1,6 @@
 //! Shows what the compiler makes of a kernel.
 
-use nestrel_codegen::{Compilation, Specialiser};
+use nestrel_codegen::{Choices, Compilation, Specialiser};
 use nestrel_dsl::Layout;
 use nestrel_dsl::ir::MAX_COUNT;
 
@@ -59,5 +59,5 @@ fn schedule(shared: &Shared, target: &Target, sizes: &[(&str, usize)]) -> Result
     }
     let tuned = shared.variants.tuned(target).into_iter().rfind(|(known, _)| *known == assumptions);
     let choices = tuned.map_or_else(|| shared.variants.choices(), |(_, choices)| choices);
-    Compilation::new(program, target, &assumptions, choices)
+    Compilation::new(program, target, &assumptions, Choices { sizes: values, ..choices })
 }

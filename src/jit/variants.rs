@@ -67,7 +67,7 @@ impl Variants {
         let position = match state.position(device, &assumptions) {
             Some(position) => position,
             None => {
-                let compiled = self.compile(program, device, &assumptions, None)?;
+                let compiled = self.compile(program, device, integers, &assumptions, None)?;
                 if self.forced.get().is_none() {
                     of.warn(&compiled.warnings);
                 }
@@ -82,8 +82,8 @@ impl Variants {
             {
                 tracing::warn!("compiling without Hopper's own instructions: {error}");
                 let portable = Some(Choices::portable());
-                let position =
-                    state.keep(device, self.compile(program, device, &assumptions, portable)?);
+                let position = state
+                    .keep(device, self.compile(program, device, integers, &assumptions, portable)?);
                 state.variants[position].load(device)
             }
             outcome => outcome,
@@ -141,6 +141,7 @@ impl Variants {
         &self,
         program: &Program,
         device: &Device,
+        integers: &[i128],
         assumptions: &Assumptions,
         other: Option<Choices>,
     ) -> Result<Compiled> {
@@ -151,15 +152,10 @@ impl Variants {
             if let Some(cached) = cached {
                 return Ok(cached);
             }
-            let compiled = finish(
-                Compilation::new(
-                    program,
-                    device.target(),
-                    assumptions,
-                    other.unwrap_or_else(|| self.choices()),
-                )?,
-                device,
-            )?;
+            let sizes = integers.iter().copied().map(Some).collect();
+            let choices = Choices { sizes, ..other.unwrap_or_else(|| self.choices()) };
+            let compiled =
+                finish(Compilation::new(program, device.target(), assumptions, choices)?, device)?;
             entry.inspect(|entry| entry.write(&compiled));
             Ok(compiled)
         })

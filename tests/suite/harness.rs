@@ -104,3 +104,12 @@ pub fn seeds(variable: &str, usual: std::ops::Range<u64>) -> std::ops::Range<u64
         first.parse().expect("a first seed")..end.parse().expect("an end of the seeds")
     })
 }
+
+/// Declares kernels, and the same text as plain functions in the module `plain`.
+macro_rules! both {
+    ($($items:tt)*) => {
+        gpu_kernel! { $($items)* }
+        #[allow(clippy::all, reason = "it is written as kernels are")]
+        pub mod plain { $($items)* }
+    };
+}

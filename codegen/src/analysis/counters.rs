@@ -3,8 +3,8 @@
 use nestrel_dsl::ir::*;
 use rustc_hash::FxHashSet;
 
+use super::definitions::Definitions;
 use super::effects::{Effects, is_register};
-use super::folds::Definitions;
 
 /// No counter passes this: it starts at most at `MAX_COUNT`, and no program takes as many steps.
 pub const MAX_COUNTER: i128 = 2 * MAX_COUNT;

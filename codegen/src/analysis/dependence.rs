@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use nestrel_dsl::ir::*;
 
+use super::definitions::Definitions;
 use super::effects::{Effects, access_of};
-use super::facts::Facts;
+use super::facts::{Facts, inspect};
+use super::injective::Equalities;
 
 /// The work budget: past this many pairs of accesses to one array, a loop stays in order.
 const MAX_PAIRS: usize = 4096;
@@ -24,12 +26,17 @@ pub struct Conflict {
 }
 
 impl Conflict {
+    /// Whether the user wrote it as an element. One that is kept in a register has its array's name.
+    pub fn is_of_element(&self, program: &Program) -> bool {
+        program.arrays.iter().any(|it| it.rank() > 0 && it.name == program[self.array].name)
+    }
+
     pub fn describe(&self, program: &Program) -> String {
         let (name, write, other) =
             (&program[self.array].name, &program[self.write], &program[self.other]);
-        let (what, verb) = match (program[self.array].rank(), self.other_writes) {
-            (0, true) => (format!("`{name}`"), "writes"),
-            (0, false) => (format!("`{name}`"), "reads"),
+        let (what, verb) = match (self.is_of_element(program), self.other_writes) {
+            (false, true) => (format!("`{name}`"), "writes"),
+            (false, false) => (format!("`{name}`"), "reads"),
             (_, true) => (format!("an element of `{name}`"), "may write"),
             (_, false) => (format!("an element of `{name}`"), "may read"),
         };
@@ -71,12 +78,46 @@ pub fn conflicts<'a>(
     facts: &'a mut Facts,
 ) -> impl Iterator<Item = Conflict> + use<'a> {
     let effects = Effects::of_stmt(nest, program);
-    let touches = Collector::touches(nest, &effects, true, facts);
+    let mut touches = Collector::touches(nest, &effects, true, facts);
+    touches
+        .retain(|&array, touches| !is_one_to_one(nest, counter, (array, touches), &effects, facts));
     touches.into_iter().filter_map(move |(array, touches)| {
         let mut test = Test { array: &program[array], effects: &effects, shared: &[], facts };
         let (write, other) = test.meeting(&touches, counter)?;
         Some(Conflict { array, write: write.at, other: other.at, other_writes: other.writes })
     })
+}
+
+/// Whether the only access to an array in `nest` is to elements that tell `counter`, by way of
+/// something that is not linear.
+fn is_one_to_one(
+    nest: &Stmt,
+    counter: Var,
+    (array, touches): (ArrayId, &[Touch]),
+    effects: &Effects,
+    facts: &mut Facts,
+) -> bool {
+    let nest = std::slice::from_ref(nest);
+    let is_alike =
+        touches.iter().all(|touch| touch.index == touches[0].index && touch.atomic.is_none());
+    if !is_alike || touches[0].index.is_empty() {
+        return false;
+    }
+    let definitions = Definitions::of(nest);
+    let is_opaque = |atom: &Atom| {
+        matches!(atom, Atom::Div(_)) || atom.any_var(&|var| definitions.stmt(var.into()).is_some())
+    };
+    if !touches[0].index.iter().flat_map(Index::atoms).any(is_opaque) {
+        return false;
+    }
+    let (mark, mut pins) = (facts.mark(), true);
+    inspect(nest, facts, &mut |stmt, facts| {
+        if let Some((access, _)) = access_of(stmt).filter(|it| pins && it.0.array == array) {
+            pins = Equalities::pin(counter, &access.index, &definitions, effects, facts);
+        }
+    });
+    facts.leave(mark);
+    pins
 }
 
 /// The accesses of a nest to the arrays from outside that it writes, for asking which of them may
@@ -175,6 +216,13 @@ impl<'a> Collector<'a> {
             match (&stmt.kind, access_of(stmt)) {
                 (StmtKind::Repeat(repeat), _) => {
                     self.add(stmt, &Access::scalar(repeat.stop), false, facts)
+                }
+                (StmtKind::Fold(fold), _) => {
+                    for (&scalar, writes) in
+                        fold.state.iter().flat_map(|it| [(it, false), (it, true)])
+                    {
+                        self.add(stmt, &Access::scalar(scalar), writes, facts)
+                    }
                 }
                 (_, Some((access, writes))) => self.add(stmt, access, writes, facts),
                 _ => {}

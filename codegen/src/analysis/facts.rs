@@ -27,13 +27,15 @@ pub struct Facts {
     definitions: FxHashMap<Var, Rvalue>,
     /// Likely values: for a counter, the middle of its loop.
     middles: Scoped<Var, i128>,
+    /// The most iterations of each parallel loop around this point.
+    parallel: Vec<i128>,
     /// The power of two by which estimates are too high.
     exaggeration: u32,
 }
 
 /// A point to which [`Facts::leave`] can return.
 #[derive(Clone, Copy)]
-pub struct Mark([usize; 4]);
+pub struct Mark([usize; 5]);
 
 impl Facts {
     pub fn exaggerating(exaggeration: u32) -> Self {
@@ -46,10 +48,17 @@ impl Facts {
     }
 
     pub fn mark(&self) -> Mark {
-        Mark([self.ranges.mark(), self.relations.len(), self.truths.mark(), self.middles.mark()])
+        Mark([
+            self.ranges.mark(),
+            self.relations.len(),
+            self.truths.mark(),
+            self.middles.mark(),
+            self.parallel.len(),
+        ])
     }
 
-    pub fn leave(&mut self, Mark([ranges, relations, truths, middles]): Mark) {
+    pub fn leave(&mut self, Mark([ranges, relations, truths, middles, parallel]): Mark) {
+        self.parallel.truncate(parallel);
         self.middles.restore(middles);
         self.ranges.restore(ranges);
         self.truths.restore(truths);
@@ -65,7 +74,12 @@ impl Facts {
     pub fn enter(&mut self, stmt: &Stmt, branch: usize) -> Mark {
         let mark = self.mark();
         match &stmt.kind {
-            StmtKind::For(each) => self.count(each.var, &each.count),
+            StmtKind::For(each) => {
+                self.count(each.var, &each.count);
+                self.parallel.extend(
+                    (each.mapping != Mapping::Serial).then(|| self.range(&each.count).max.max(1)),
+                );
+            }
             StmtKind::Repeat(repeat) => self.count(repeat.var, &repeat.limit),
             StmtKind::If { condition, .. } => self.assume_value(*condition, branch == 0),
             StmtKind::Launch(launch) => {
@@ -75,6 +89,11 @@ impl Facts {
             _ => {}
         }
         mark
+    }
+
+    /// The most iterations that the parallel loops around this point have together.
+    pub fn most_workers(&self) -> i128 {
+        self.parallel.iter().fold(1, |all, &count| all.saturating_mul(count))
     }
 
     /// Learns what holds after `stmt`, to the end of its block.
@@ -104,6 +123,8 @@ impl Facts {
             Rvalue::Index(index) => Some(self.range(index)),
             Rvalue::Op(op, operands) => match (op, &operands[..]) {
                 (Op::Select, [_, a, b]) => Some(range(a).union(range(b))),
+                (Op::Min, &[a, b]) => Some(self.range(&Index::from(a).minimum(&b.into()))),
+                (Op::Max, &[a, b]) => Some(self.range(&Index::from(a).maximum(&b.into()))),
                 (Op::Cast, [a]) if !a.ty().is_float() => Some(range(a)),
                 (Op::Rem, [a, b]) if range(a).min >= 0 => Some(Interval {
                     min: 0,

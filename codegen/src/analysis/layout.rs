@@ -38,3 +38,27 @@ pub fn are_digits(outer: Var, inner: Var, count: &Index, code: &[Stmt], program:
     });
     joined
 }
+
+/// How far `offset` moves as `counter` moves by one, but where some quotient changes, as at a
+/// periodic boundary. There is none if only quotients follow the counter.
+pub fn usual_slope(offset: &Index, counter: Var) -> Option<Index> {
+    if let Some((slope, _)) = offset.linear_in(counter) {
+        return Some(slope);
+    }
+    let is_quotient =
+        |atom: &Atom| matches!(atom, Atom::Div(_)) && atom.any_var(&|var| var == counter);
+    let between = offset.map_atoms(&mut |atom| is_quotient(atom).then_some(Index::ZERO));
+    Some(between.linear_in(counter)?.0).filter(|slope| *slope != Index::ZERO)
+}
+
+/// Whether `offset` moves on by one element as `counter` does, but perhaps at the ends of rows that
+/// the counter has been divided into.
+pub fn walks_along(offset: &Index, counter: Var) -> bool {
+    let mut rest = offset
+        .terms()
+        .iter()
+        .filter(|term| !term.atoms.iter().any(|it| matches!(it, Atom::Div(_))));
+    let own = Index::from(counter);
+    rest.clone().filter(|&term| Index::from(term.clone()).mentions(counter)).count() == 1
+        && rest.any(|term| Index::from(term.clone()) == own)
+}

@@ -3,17 +3,21 @@
 pub mod band;
 pub mod counters;
 pub mod coverage;
+pub mod definitions;
 pub mod dependence;
 pub mod effects;
 pub mod facts;
 pub mod folds;
+mod injective;
 pub mod interval;
 pub mod layout;
 pub mod printing;
 mod prover;
 pub mod region;
+pub mod running;
 pub mod slices;
 mod solver;
 #[cfg(test)]
 mod tests;
+pub mod transitions;
 pub mod work;

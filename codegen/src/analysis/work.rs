@@ -19,6 +19,15 @@ pub fn own_cost(stmt: &Stmt, program: &Program) -> f64 {
             0.0
         }
         StmtKind::Alloc(_) => 0.0,
+        StmtKind::Fold(fold) => {
+            let step = match fold.monoid {
+                Monoid::Last => 0,
+                Monoid::Op(_) => 1,
+                Monoid::Rescaled(_) => 20 + 2 * fold.with.len(),
+                _ => 1 + fold.with.len(),
+            };
+            (step + if fold.when == Value::TRUE { 0 } else { fold.state.len() }) as f64
+        }
         _ => 1.0,
     }
 }
@@ -26,6 +35,7 @@ pub fn own_cost(stmt: &Stmt, program: &Program) -> f64 {
 /// How often the blocks nested in `stmt` run each time that it does.
 pub fn trips(stmt: &Stmt, facts: &Facts) -> f64 {
     match &stmt.kind {
+        StmtKind::For(each) if each.hints.seldom => 0.0,
         StmtKind::For(each) => facts.estimate(&each.count),
         StmtKind::Repeat(repeat) if repeat.limit == MAX_COUNT.into() => OPEN_ENDED_TRIPS,
         StmtKind::Repeat(repeat) => facts.estimate(&repeat.limit),
@@ -52,9 +62,11 @@ pub fn work(block: &[Stmt], program: &Program, facts: &mut Facts) -> f64 {
     total(block, facts, &|stmt| own_cost(stmt, program))
 }
 
-/// The number of statements at every depth.
+/// The number of statements at every depth, once folds are written out.
 pub fn size(block: &[Stmt]) -> usize {
     let mut count = 0;
-    walk(block, &mut |_| count += 1);
+    walk(block, &mut |stmt| {
+        count += if let StmtKind::Fold(fold) = &stmt.kind { 3 * fold.state.len() } else { 1 }
+    });
     count
 }

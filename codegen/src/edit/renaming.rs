@@ -28,6 +28,10 @@ impl Renaming {
         self.arrays.insert(array, replacement);
     }
 
+    pub fn array(&self, array: ArrayId) -> ArrayId {
+        self.arrays.get(&array).copied().unwrap_or(array)
+    }
+
     pub fn index(&self, index: &Index) -> Index {
         if !index.any_var(&|var| self.vars.contains_key(&var)) {
             return index.clone();
@@ -51,7 +55,7 @@ impl Renaming {
             PartMut::Value(value) => *value = self.value(*value, &mut out),
             PartMut::Index(index) => *index = self.index(index),
             PartMut::Reads(array) | PartMut::Writes(array) => {
-                *array = self.arrays.get(array).copied().unwrap_or(*array);
+                *array = self.array(*array);
             }
             PartMut::Allocates(array) => {
                 let shape = out.program[*array].shape.iter().map(|n| self.index(n)).collect();

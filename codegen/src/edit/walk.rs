@@ -109,7 +109,8 @@ pub fn for_each_launch(block: &mut [Stmt], visit: &mut impl FnMut(&mut Launch, S
 pub fn serialise(block: &mut [Stmt]) {
     walk_mut(block, &mut |stmt| {
         if let StmtKind::For(each) = &mut stmt.kind {
-            (each.mapping, each.hints) = (Mapping::Serial, Hints::default());
+            (each.mapping, each.hints) =
+                (Mapping::Serial, Hints { seldom: each.hints.seldom, ..Hints::default() });
         }
     });
 }

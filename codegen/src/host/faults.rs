@@ -7,6 +7,9 @@
 //! let v = a[k];          =>      let v = a[k] if k < N;
 //! b[i] = v;                      if k < N { b[i] = v; }
 //! ```
+//!
+//! A check on which later launches rely also sets a word after the record, and these do nothing once
+//! that is set. The host need not look in between, so the call can be recorded.
 
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
@@ -35,6 +38,7 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
         .map(|it| it.0)
         .collect();
     with_body(program, |program, body| {
+        gate(body, record, false, program);
         if raise(body, record, false, program) {
             body.push(StmtKind::Raise(record).at(SiteId::default()));
         }
@@ -49,6 +53,50 @@ fn is_check(kind: &StmtKind) -> bool {
 
 fn may_fault(kind: &StmtKind) -> bool {
     matches!(kind, StmtKind::Launch(launch) if contains(&launch.body, &is_check))
+}
+
+fn stopped(record: ArrayId) -> Access {
+    Access { array: record, index: vec![(FAULT_RECORD_LEN as i128).into()] }
+}
+
+/// Makes each launch that `relies` on an earlier one's checks ask whether they held, and gives
+/// whether the launches after the block do.
+fn gate(block: &mut Block, record: ArrayId, mut relies: bool, program: &mut Program) -> bool {
+    for stmt in block {
+        let StmtKind::Launch(launch) = &mut stmt.kind else {
+            // A launch in a loop follows itself, but no iteration relies on another's checks.
+            let before = relies;
+            stmt.blocks_mut().for_each(|inner| relies |= gate(inner, record, before, program));
+            continue;
+        };
+        // A check outside every loop of a lone block guards the statements after that launch too.
+        for stmt in launch.body.iter_mut().filter(|_| launch.blocks == Index::ONE) {
+            if let StmtKind::Check(check) = &mut stmt.kind {
+                check.guards_later_launches = true;
+            }
+        }
+        let guards = contains(
+            &launch.body,
+            &|kind| matches!(kind, StmtKind::Check(it) if it.guards_later_launches),
+        );
+        if relies {
+            let body = std::mem::take(&mut launch.body);
+            let mut out = Writer::new(program, &mut launch.body, stmt.at);
+            let word = out.load(stopped(record));
+            let goes_on = out.bind(Type::Bool, Rvalue::IsZero(word.into()));
+            // Threads that work together have to see the same.
+            if guards && contains(&body, &is_collective) {
+                out.push(StmtKind::Barrier);
+            }
+            out.guard(goes_on.into(), body);
+        }
+        relies |= guards;
+    }
+    relies
+}
+
+fn is_collective(kind: &StmtKind) -> bool {
+    matches!(kind, StmtKind::Barrier | StmtKind::Shuffle { .. })
 }
 
 /// Inserts the looks at the record, and gives whether a fault may be `unseen` at the end.
@@ -68,9 +116,6 @@ fn raise(block: &mut Block, record: ArrayId, mut unseen: bool, program: &Program
             block.push(look.clone());
         }
         let faults = contains(std::slice::from_ref(&stmt), &may_fault);
-        // A check outside every loop of a lone block guards the statements after that launch too.
-        let guards_the_rest = matches!(&stmt.kind, StmtKind::Launch(launch)
-            if launch.blocks == Index::ONE && launch.body.iter().any(|stmt| is_check(&stmt.kind)));
         match &mut stmt.kind {
             StmtKind::Launch(_) => {}
             StmtKind::Repeat(repeat) => {
@@ -83,8 +128,7 @@ fn raise(block: &mut Block, record: ArrayId, mut unseen: bool, program: &Program
                 .for_each(|inner| _ = raise(inner, record, unseen || faults, program)),
         }
         block.push(stmt);
-        unseen = (unseen || faults) && !guards_the_rest;
-        block.extend(guards_the_rest.then_some(look));
+        unseen |= faults;
     }
     unseen
 }
@@ -93,12 +137,13 @@ fn raise(block: &mut Block, record: ArrayId, mut unseen: bool, program: &Program
 fn lower(block: &mut Block, record: ArrayId, filled: &[ArrayId], program: &mut Program) {
     let (mut alive, mut first) = (Value::TRUE, Report::default());
     let is_long = block.iter().filter(|stmt| is_check(&stmt.kind)).count() > MAX_BRANCHES;
+    let stops = block
+        .iter()
+        .any(|stmt| matches!(&stmt.kind, StmtKind::Check(it) if it.guards_later_launches));
     // A long run is cut short, and the rest of it put under one branch.
     let mut checks = (0..block.len()).filter(|&at| is_check(&block[at].kind));
     if let Some(cut) = checks.nth(2 * MAX_BRANCHES)
-        && !contains(&block[cut..], &|kind| {
-            matches!(kind, StmtKind::Barrier | StmtKind::Shuffle { .. })
-        })
+        && !contains(&block[cut..], &is_collective)
     {
         let (at, then) = (block[cut].at, block.split_off(cut));
         block.push(StmtKind::If { condition: Value::TRUE, then, otherwise: Block::new() }.at(at));
@@ -160,6 +205,12 @@ fn lower(block: &mut Block, record: ArrayId, filled: &[ArrayId], program: &mut P
         let mut out = Writer::new(program, block, at);
         let (failed, report) = (out.not(alive), out.nested(|out| first.write(record, out)));
         out.guard(failed, report);
+    }
+    if let Some(at) = block.last().filter(|_| stops).map(|stmt| stmt.at) {
+        let mut out = Writer::new(program, block, at);
+        let stop = StmtKind::Store { to: stopped(record), value: out.index(Type::U64, Index::ONE) };
+        let failed = out.not(alive);
+        out.guard(failed, vec![stop.at(at)]);
     }
 }
 

@@ -289,7 +289,12 @@ impl<'m> Importer<'m> {
                 kind,
                 text: message.splitn(values.len() + 1, "{}").map(String::from).collect(),
             };
-            self.out().push(StmtKind::Check(Check { holds, fault, values }));
+            self.out().push(StmtKind::Check(Check {
+                holds,
+                fault,
+                values,
+                guards_later_launches: false,
+            }));
         }
     }
 

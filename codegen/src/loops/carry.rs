@@ -19,7 +19,9 @@ pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
         rewrite_downwards(body, &mut Facts::default(), &mut |mut stmt, _, out| {
             let effects = Effects::of_stmt(&stmt, program);
             if let StmtKind::For(each @ Loop { mapping: Mapping::Serial, .. }) = &mut stmt.kind {
-                let free = !effects.is_ordered() && each.hints == Hints::default();
+                let free = !effects.repeats
+                    && !effects.waits
+                    && each.hints.mapping != Some(Mapping::Serial);
                 for &array in effects.writes.intersection(&effects.reads).filter(|_| free) {
                     carry(each, array, &effects, &mut Writer::new(program, out, stmt.at));
                 }
@@ -46,7 +48,10 @@ fn carry(each: &mut Loop, array: ArrayId, effects: &Effects, out: &mut Writer<'_
     // After the store, the element before it still holds what it did, if it surely is another.
     let mut gaps = to.index.iter().zip(&previous.index).map(|(a, b)| (a - b).as_constant());
     let end = if gaps.any(|gap| gap.is_some_and(|gap| gap != 0)) { each.body.len() } else { store };
-    if !each.body[..end].iter().any(reloads) || previous == to || first.index.iter().any(varies) {
+    // The first load moves ahead of the loop, and so must not be one that a check keeps in bounds.
+    let unchecked =
+        each.body[..end].iter().take_while(|stmt| !matches!(stmt.kind, StmtKind::Check(_)));
+    if !{ unchecked }.any(reloads) || previous == to || first.index.iter().any(varies) {
         return None;
     }
     let Array { name, ty, .. } = out.program[array].clone();

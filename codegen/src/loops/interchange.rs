@@ -112,3 +112,21 @@ fn slanted(
     let nest = for_loop(across, &inner.name, lines, Mapping::Parallel, body).at(sites[1]);
     conflict(&nest, across, program, facts).is_none().then_some(nest)
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::only_where_right;
+
+    #[test]
+    fn a_serial_loop_goes_inside_a_parallel_one() {
+        let text = "
+            fn f<N>(x: [i32; N, N])
+              for i < N - 1
+                for j < N - 1
+                  above = x[i, j]
+                  value: i32 = Xor(above, 5)
+                  x[i + 1, j] = value";
+        let misses = [("x[i, j]", "x[i, j + 1]")];
+        only_where_right(text, &[super::run], "Parallel\n    for i", &misses);
+    }
+}

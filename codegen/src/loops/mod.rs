@@ -3,12 +3,15 @@
 pub mod activations;
 pub mod carry;
 pub mod distribute;
+pub mod early_checks;
 pub mod fuse;
 pub mod interchange;
 pub mod parallelise;
 pub mod ping_pong;
 pub mod privatise;
 pub mod promote;
+pub mod registers;
+pub mod shadow;
 pub mod sink;
 pub mod skew;
 pub mod snapshot;

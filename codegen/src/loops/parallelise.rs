@@ -30,18 +30,33 @@ pub fn block(body: &mut Block, program: &Program, facts: &mut Facts) {
     facts.leave(mark);
 }
 
-/// Why the iterations of a loop have to run in order.
-pub fn obstacle(stmt: &Stmt, program: &Program, facts: &mut Facts) -> Option<String> {
-    match &stmt.kind {
+/// Why the iterations of a loop have to run in order, and what the user can do about it.
+pub fn obstacle(
+    stmt: &Stmt,
+    program: &Program,
+    facts: &mut Facts,
+) -> Option<(String, &'static str)> {
+    Some(match &stmt.kind {
         StmtKind::For(each) if each.hints.mapping == Some(Mapping::Serial) => {
-            Some("it is marked `#[serial]`".into())
+            ("it is marked `#[serial]`".into(), "remove the attribute")
         }
-        _ if Effects::of_stmt(stmt, program).waits => Some("it has effects on the host".into()),
+        _ if Effects::of_stmt(stmt, program).waits => {
+            ("it has effects on the host".into(), "move them out of the loop")
+        }
         StmtKind::For(each) => {
-            conflict(stmt, each.var, program, facts).map(|found| found.describe(program))
+            let found = conflict(stmt, each.var, program, facts)?;
+            let mend = match found.is_of_element(program) {
+                false => {
+                    "declare it inside the loop, or update it only by a sum, an extreme or a linear step"
+                }
+                true => {
+                    "give each iteration elements of its own, and read from another array than the one written"
+                }
+            };
+            (found.describe(program), mend)
         }
-        _ => Some("it can end early".into()),
-    }
+        _ => ("it can end early".into(), "give it a fixed count, or put a parallel loop around it"),
+    })
 }
 
 /// Fails at the first loop that is still serial although an attribute needs it parallel.
@@ -61,7 +76,7 @@ pub fn honour_attributes(program: &mut Program, context: &mut Context) -> Result
                 _ if !each.hints.tile.is_empty() => "tile",
                 _ => return,
             };
-            let why = obstacle(stmt, program, facts).unwrap_or_default();
+            let (why, _) = obstacle(stmt, program, facts).unwrap_or_default();
             let message = format!(
                 "`#[{attribute}]` needs the iterations of the loop over `{}` to be independent, but {why}",
                 each.name
@@ -70,4 +85,24 @@ pub fn honour_attributes(program: &mut Program, context: &mut Context) -> Result
         },
     );
     refusal.map_or(Ok(()), Err)
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::after;
+
+    #[test]
+    fn a_periodic_shift_is_one_to_one() {
+        let text = "
+            fn f<N>(x: [i32; N], y: [i32; N])
+              for i < N
+                value = x[i]
+                y[i + 1 - N * ((i + 1) / N)] = value";
+        assert!(after(text, &[]).contains("Parallel"));
+        for miss in
+            [text.replace("i + 1", "2 * i"), text.replace("N * ((i + 1) / N)", "5 * ((i + 1) / 5)")]
+        {
+            assert!(!after(&miss, &[]).contains("Parallel"), "{miss}");
+        }
+    }
 }

@@ -84,3 +84,26 @@ fn free(stmt: &Stmt, loops: &[&Loop], program: &mut Program, facts: &mut Facts) 
     };
     Some(loops.iter().zip(mappings).rev().fold(point, wrap))
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::only_where_right;
+
+    #[test]
+    fn a_scratch_row_is_written_before_it_is_read() {
+        let text = "
+            fn f<N>(x: [i32; N, N], y: [i32; N, N])
+              alloc row: [i32; N]
+              for k < N
+                row[k] = 0
+              for i < N
+                for j < N
+                  value = x[i, j]
+                  row[j] = value
+                for j < N
+                  value = row[N - 1 - j]
+                  y[i, j] = value";
+        let misses = [("row[j] = value", "row[min(i, j)] = value")];
+        only_where_right(text, &[super::run], "Parallel\n    alloc row", &misses);
+    }
+}

@@ -26,8 +26,6 @@ use crate::edit::{Renaming, Writer, for_loop, rewrite_serial_loops, with_body};
 const MAX_SLOPE: i128 = 8;
 /// Fronts of fewer points than this are not worth having.
 const NARROW: f64 = 8.0;
-/// With this many iterations of parallel loops around them, loops may as well stay in order.
-const AMPLE: f64 = 4096.0;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     // The CPU has too few cores to make up for walking its arrays diagonally.
@@ -36,19 +34,24 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     }
     let mut facts = context.facts(program);
     with_body(program, |program, body| {
-        rewrite_serial_loops(body, AMPLE, &mut facts, &mut |stmt, facts| {
-            let effects = Effects::of_stmt(stmt, program);
-            if effects.waits || effects.repeats {
-                return None;
-            }
-            let outer = band(stmt, |each, outer| outer.len() < 2 && is_held(each));
-            (1..=outer.len()).rev().find_map(|depth| {
-                let nest = perfect(&outer[..depth], &effects, stmt.at, program, facts)?;
-                let loops = band(&nest, |_, outer| outer.len() <= depth);
-                let front = fronts(&nest, &loops, program, facts)?;
-                write(&loops, &front, stmt.at, program, facts)
-            })
-        });
+        rewrite_serial_loops(
+            body,
+            context.ample_workers() / 4.0,
+            &mut facts,
+            &mut |stmt, facts| {
+                let effects = Effects::of_stmt(stmt, program);
+                if effects.waits || effects.repeats {
+                    return None;
+                }
+                let outer = band(stmt, |each, outer| outer.len() < 2 && is_held(each));
+                (1..=outer.len()).rev().find_map(|depth| {
+                    let nest = perfect(&outer[..depth], &effects, stmt.at, program, facts)?;
+                    let loops = band(&nest, |_, outer| outer.len() <= depth);
+                    let front = fronts(&nest, &loops, program, facts)?;
+                    write(&loops, &front, stmt.at, program, facts)
+                })
+            },
+        );
     });
     Ok(())
 }

@@ -22,13 +22,11 @@ const SHORT: f64 = 8.0;
 const MAX_STATEMENTS: usize = 200;
 /// The most iterations that are tried as the one.
 const MAX_TRIES: usize = 3;
-/// With this many iterations of parallel loops around it, a loop may as well stay whole.
-const AMPLE: f64 = 16_384.0;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
     with_body(program, |program, body| {
-        rewrite_serial_loops(body, AMPLE, &mut facts, &mut |stmt, facts| {
+        rewrite_serial_loops(body, context.ample_workers(), &mut facts, &mut |stmt, facts| {
             let StmtKind::For(each) = &stmt.kind else { return None };
             let effects = Effects::of_stmt(stmt, program);
             let pays = facts.estimate(&each.count) >= SHORT && size(&each.body) <= MAX_STATEMENTS;

@@ -9,9 +9,9 @@
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
+use crate::analysis::definitions::{Definitions, runs_for_each};
 use crate::analysis::effects::{Effects, access_of, is_register};
 use crate::analysis::facts::Facts;
-use crate::analysis::folds::{Definitions, stores_stale_copy};
 use crate::context::Context;
 use crate::edit::{Writer, rewrite_downwards, with_body};
 
@@ -100,7 +100,7 @@ fn update(body: &[Stmt], sum: ArrayId, program: &Program) -> Option<(Var, Value,
         Some((term, exact))
     });
     (uses == 3
-        && !stores_stale_copy(body, sum, program)
+        && runs_for_each(load, store, body)
         && old.ty == Type::F32
         && !program[store.at].floats.strict)
         .then_some((old, new, product))

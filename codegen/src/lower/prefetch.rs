@@ -18,16 +18,13 @@ use crate::analysis::layout::offset;
 use crate::context::Context;
 use crate::edit::{Writer, rewrite_downwards, with_body};
 
-/// With this many threads on each multiprocessor, some always have work while others wait.
-const AMPLE_THREADS: f64 = 512.0;
 /// The registers that a block's threads, and that each one, may fill ahead of time.
 const BLOCK_WORDS: usize = 32 * 1024;
 const THREAD_WORDS: usize = 96;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
-    let Some(gpu) = context.target.gpu() else { return Ok(()) };
-    let (ample, mut facts) =
-        (AMPLE_THREADS * f64::from(gpu.multiprocessors), context.facts(program));
+    let Some(machine) = &context.machine else { return Ok(()) };
+    let (ample, mut facts) = (machine.ample_threads() / 2.0, context.facts(program));
     with_body(program, |program, body| {
         rewrite_downwards(body, &mut facts, &mut |mut stmt, facts, out| {
             if let StmtKind::Launch(launch) = &mut stmt.kind

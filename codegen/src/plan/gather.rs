@@ -134,10 +134,12 @@ impl Gatherer<'_> {
                     self.close(std::mem::take(&mut group), block);
                     held = Effects::default();
                 }
+                let guards = |kind: &StmtKind| matches!(kind, StmtKind::Check(it) if it.guards_later_launches);
+                let is_last = contains(std::slice::from_ref(&stmt), &guards);
                 group.push(stmt);
                 effects.uses.retain(|var| !held.defines.contains(var));
                 held.merge(effects);
-                if held.reads.len() + held.writes.len() + held.uses.len() > MAX_INPUTS {
+                if is_last || held.reads.len() + held.writes.len() + held.uses.len() > MAX_INPUTS {
                     self.close(std::mem::take(&mut group), block);
                     held = Effects::default();
                 }

@@ -3,6 +3,7 @@
 //! Afterwards a *kernel* is a loop among the host's statements that is marked `Parallel`, with one
 //! thread for each point of its band, or `Blocks`, with one block for each.
 
+pub mod counts;
 pub mod extents;
 pub mod flatten;
 pub mod fold;

@@ -130,9 +130,12 @@ impl Hoister<'_> {
         let Some((depth, Requirement { premises, claim, values })) = best else { return false };
         // This is no `If`: a failed check guards only the rest of its own block.
         let mut out = Writer::new(self.program, &mut self.frames[depth].before, at);
-        let fails = out.all_non_negative(premises.into_iter().chain([-claim - 1]));
+        let failure = -claim - 1;
+        // Without the premises that follow from the failure, the check may be a plain bound.
+        let needed = premises.into_iter().filter(|it| self.signs.range(&(it - &failure)).min < 0);
+        let fails = out.all_non_negative(needed.chain([failure.clone()]));
         let holds = out.not(fails);
-        out.push(StmtKind::Check(Check { holds, fault: check.fault.clone(), values }));
+        out.push(StmtKind::Check(Check { holds, values, ..check.clone() }));
         true
     }
 }

@@ -1,5 +1,7 @@
 //! Finds folds and contractions.
 
-pub mod accumulate;
+pub mod by_key;
 pub mod contraction;
-pub mod scatter;
+pub mod folds;
+mod rerun;
+pub mod totals;

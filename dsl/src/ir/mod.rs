@@ -12,7 +12,9 @@
 
 mod eval;
 mod index;
+mod monoid;
 mod op;
+mod parse;
 mod print;
 mod program;
 mod stmt;
@@ -22,6 +24,7 @@ mod verify;
 mod visit;
 
 pub use index::{Atom, Index, Term, gcd};
+pub use monoid::{Arithmetic, Fold, Monoid, Rank};
 pub use op::{Math, Op};
 pub use program::{
     Array, ArrayId, FloatMode, Origin, Param, ParamKind, Program, Signature, Site, SiteId, Size,

@@ -72,6 +72,15 @@ impl Program {
             }
             StmtKind::If { condition, .. } => format!("if {condition}"),
             StmtKind::Check(check) => format!("check {} or {:?}", check.holds, check.fault.kind),
+            StmtKind::Fold(fold) => {
+                let state = list(fold.state.iter().map(|&scalar| self.label(scalar)));
+                format!(
+                    "fold {:?}({state}; {}){}",
+                    fold.monoid,
+                    list(&fold.with),
+                    masked(&fold.when)
+                )
+            }
             StmtKind::Print { format, values, .. } => format!("print {format:?} {}", list(values)),
             StmtKind::Clock(var) => format!("{var} = clock"),
             StmtKind::Launch(Launch {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ArrayId, Index, Op, SiteId, TensorMap, TileStmt, Value, Var};
+use super::{ArrayId, Fold, Index, Op, SiteId, TensorMap, TileStmt, Value, Var};
 use crate::ErrorKind;
 
 pub type Block = Vec<Stmt>;
@@ -42,6 +42,8 @@ pub enum StmtKind {
     },
     /// Ends the call with an error unless its condition holds. None is left inside a launch.
     Check(Check),
+    /// Only between raising and lowering.
+    Fold(Box<Fold>),
 
     // Only on the host, at any level. Each keeps its place among the others and among checks.
     /// Writes text as C's `printf` does. A value's type takes the place of a length modifier.
@@ -155,7 +157,7 @@ pub enum Mapping {
     Blocks,
     /// Independent, and spread over the threads of a block.
     Threads,
-    /// The iterations are independent but for scalars that they accumulate into.
+    /// The iterations are independent but for their [`Fold`]s.
     Folding,
     /// One iteration for each thread of a block, which folds its element of some arrays into as
     /// many scalars, by an operation that is associative and commutative.
@@ -164,13 +166,19 @@ pub enum Mapping {
     Scanned,
 }
 
-/// What the user's attributes ask of a loop.
+/// What the user's attributes ask of a loop, and what passes have noted of it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hints {
     pub mapping: Option<Mapping>,
     /// Tile sizes for this loop and those nested directly in it.
     pub tile: Vec<u32>,
     pub unroll: bool,
+    /// It nearly always has no iterations.
+    pub seldom: bool,
+    /// Each of its threads walks rows of its own, which pass through shared memory.
+    pub staged: bool,
+    /// How many of its blocks the registers must leave room for on one multiprocessor, or 0.
+    pub resident: u32,
 }
 
 /// A loop that can end early: a `while`, a `loop`, or a `for` with a `break`.
@@ -193,6 +201,8 @@ pub struct Check {
     pub fault: Fault,
     /// What the fault's message shows, each a `usize`; fewer than [`FAULT_RECORD_LEN`].
     pub values: Vec<Index>,
+    /// Whether what comes after the outermost loop around it relies on it too.
+    pub guards_later_launches: bool,
 }
 
 /// The error of a failed check.

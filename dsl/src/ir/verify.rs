@@ -240,6 +240,7 @@ impl<'a> Verifier<'a> {
             LoadVector { .. } | StoreVector { .. } | Barrier | Shuffle { .. } | Tile(_) => inside,
             Atomic { .. } => inside || !scheduled,
             Check(_) => !(inside && scheduled),
+            Fold(_) => !scheduled,
             Print { .. } | Clock(_) => !inside,
             _ => true,
         };
@@ -309,10 +310,17 @@ impl<'a> Verifier<'a> {
                 repeat.var.ty == Type::U64
             }
             StmtKind::If { condition, .. } => boolean(condition),
-            StmtKind::Check(Check { holds, fault, values }) => {
+            StmtKind::Check(Check { holds, fault, values, .. }) => {
                 boolean(holds)
                     && values.len() < FAULT_RECORD_LEN
                     && values.len() + 1 == fault.text.len()
+            }
+            StmtKind::Fold(fold) => {
+                let mut pairs = fold.state.iter().rev().zip(fold.with.iter().rev());
+                pairs.try_for_each(|(&scalar, value)| {
+                    self.access(&Access::scalar(scalar), value.ty())
+                })?;
+                boolean(&fold.when) && fold.monoid.fits(fold.state.len(), fold.with.len())
             }
             StmtKind::Print { .. } => true,
             StmtKind::Clock(var) => var.ty == Type::F64,

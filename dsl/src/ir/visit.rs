@@ -68,6 +68,12 @@ macro_rules! parts {
                 $visit($Part::Value($($borrow)+ check.holds));
                 check.values.$iter().for_each(|index| $visit($Part::Index(index)));
             }
+            StmtKind::Fold(fold) => {
+                fold.with.$iter().for_each(|value| $visit($Part::Value(value)));
+                $visit($Part::Value($($borrow)+ fold.when));
+                fold.state.$iter().for_each(|scalar| $visit($Part::Reads(scalar)));
+                fold.state.$iter().for_each(|scalar| $visit($Part::Writes(scalar)));
+            }
             StmtKind::Print { values, .. } => {
                 values.$iter().for_each(|value| $visit($Part::Value(value)));
             }

@@ -5,7 +5,7 @@
 //! operation, relative to the same polynomial of absolute values; and not at all while that is a
 //! small enough multiple of one power of two.
 
-use crate::ir::{FloatMode, Math, Op, Scalar, Type};
+use crate::ir::{Arithmetic, FloatMode, Math, Op, Scalar, Type};
 
 /// The error of an approximate function, in units of `EPSILON`, and under `#[fast_math]`.
 const APPROXIMATE: f64 = 8.0;
@@ -137,6 +137,9 @@ impl Bounded {
             true => 0.0,
             false => (self.value.as_float() - other.value.as_float()).abs(),
         };
+        if gap.is_nan() && !(self.value.as_float().is_nan() && other.value.as_float().is_nan()) {
+            return Self::unknown(self.value);
+        }
         Self::computed(self.value, self.radius().max(gap + other.radius()))
     }
 
@@ -296,9 +299,32 @@ impl Bounded {
             _ if !number.is_finite() => 0.0,
             Op::Div | Op::Math(Sqrt | Rsqrt) if is_fast => FAST * number.abs() + least,
             _ if is_fast => FAST * (1.0 + number.abs()) * (1.0 + self.doubt.size),
+            // A recurrence that divides a sum may divide each of its terms.
+            Op::Div if self.doubt.operations > 0.0 && !floats.strict => {
+                APPROXIMATE
+                    * epsilon
+                    * (self.doubt.size / other.value.as_float().abs()).max(number.abs())
+                    + least
+            }
             Op::Div | Op::Math(Sqrt) if radius == 0.0 => 0.0,
             _ => APPROXIMATE * epsilon * number.abs() + least,
         };
         if is_erratic { Self::unknown(value) } else { Self::computed(value, spread + error) }
+    }
+}
+
+impl Arithmetic for FloatMode {
+    type Value = Bounded;
+
+    fn type_of(value: Bounded) -> Type {
+        value.value.ty
+    }
+
+    fn constant(&mut self, value: Scalar) -> Bounded {
+        value.into()
+    }
+
+    fn compute(&mut self, ty: Type, op: Op, operands: &[Bounded]) -> Bounded {
+        Bounded::apply(op, &[0, 1, 2].map(|at| operands[at.min(operands.len() - 1)]), ty, *self)
     }
 }

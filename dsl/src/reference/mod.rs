@@ -241,6 +241,17 @@ impl Run<'_> {
                 self.vars[old.id as usize] = held;
                 self.store(to, Bounded::apply(*op, &[held, value, value], old.ty, floats))?;
             }
+            StmtKind::Fold(fold) => {
+                let old = fold.state.iter().map(|&scalar| self.load(&Access::scalar(scalar)));
+                let old = old.collect::<Result<Vec<_>, _>>()?;
+                let with: Vec<_> = fold.with.iter().map(|&value| self.value(value)).collect();
+                let new =
+                    fold.monoid.step(&old, &with, Some(self.value(fold.when)), &mut { floats });
+                fold.state
+                    .iter()
+                    .zip(new)
+                    .try_for_each(|(&to, new)| self.store(&Access::scalar(to), new))?;
+            }
             StmtKind::Alloc(array) => {
                 let (shape, length) = self.shape(&self.program[*array])?;
                 self.steps = self.steps.checked_sub(length as u64 / 16).ok_or(Stop::TooLarge)?;

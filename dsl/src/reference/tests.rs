@@ -2,11 +2,11 @@ use super::*;
 use crate::ErrorKind;
 use crate::builder::{self, Attributes, Builder, Value};
 
+/// Gives the result from a way to read the vector, and its length.
+type Body = fn(&Builder, &dyn Fn(Value<usize>) -> Value<f32>, Value<usize>) -> Value<f32>;
+
 /// Runs a kernel of a vector of floats that gives one float.
-fn result(
-    x: &[f32],
-    body: fn(&Builder, &dyn Fn(Value<usize>) -> Value<f32>, Value<usize>) -> Value<f32>,
-) -> Result<Bounded, Stop> {
+fn result(x: &[f32], body: Body) -> Result<Bounded, Stop> {
     let program = builder::program("test", Attributes::default(), |b| {
         let n = b.size("N");
         let x = b.array::<f32, 1>("x", [n]);

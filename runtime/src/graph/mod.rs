@@ -44,8 +44,8 @@ impl Device {
 impl Graph {
     /// Queues the recorded work on the stream that recorded it, and returns at once.
     ///
-    /// If a check is left in some launch, it waits instead, and reports the first call's fault.
-    /// The calls after that one have run all the same.
+    /// If a check is left in some launch, it waits instead, and reports the first call's fault,
+    /// unless faults are [deferred](Device::defer_faults). The calls after that one have run all the same.
     pub fn replay(&mut self) -> Result<()> {
         recording::refuse("replay a graph")?;
         let Recording { stream, steps, buffers, records, .. } = &mut self.recording;
@@ -66,7 +66,7 @@ impl Graph {
         // SAFETY: as above.
         records
             .iter()
-            .try_for_each(|(of, address, len)| unsafe { of.raise(stream, *address, *len) })
+            .try_for_each(|(of, address, len)| unsafe { of.raise_or_defer(stream, *address, *len) })
     }
 }
 

@@ -6,13 +6,13 @@ use nestrel_dsl::ir::{FAULT_RECORD_LEN, Origin, Program};
 use nestrel_dsl::{Assumptions, Error, ErrorKind, Executable, Result};
 
 use super::Plan;
-use crate::Device;
 use crate::backend::{Code, CpuLoader, cpu, cuda};
 use crate::context::Kind;
 use crate::graph::recording;
 use crate::memory::Allocation;
 use crate::sim::Simulation;
 use crate::stream::Stream;
+use crate::{Device, lock};
 
 /// An executable with its code and tables on a device. It serves every stream of that device.
 pub struct Loaded {
@@ -60,8 +60,31 @@ impl Loaded {
         // SAFETY: both hold that many bytes, and the copy ends before `record` is read.
         let copied = unsafe { stream.backend.copy(record.as_mut_ptr() as u64, address, bytes) };
         copied.and(stream.synchronize())?;
-        let Some(position) = record[0].checked_sub(1) else { return Ok(()) };
-        Err(match self.program.faults.get(position as usize) {
+        self.fault(&record).map_or(Ok(()), Err)
+    }
+
+    /// As [`Loaded::raise`], unless the stream defers faults.
+    ///
+    /// # Safety
+    /// The same.
+    pub(crate) unsafe fn raise_or_defer(
+        self: &Arc<Self>,
+        stream: &Stream,
+        address: u64,
+        len: usize,
+    ) -> Result<()> {
+        let mut deferred = lock(&stream.deferred);
+        if deferred.is_on && len >= FAULT_RECORD_LEN {
+            // SAFETY: the caller's promise.
+            return unsafe { deferred.keep(stream, self, address) };
+        }
+        drop(deferred);
+        // SAFETY: the caller's promise.
+        unsafe { self.raise(stream, address, len) }
+    }
+
+    pub(crate) fn fault(&self, record: &[u64; FAULT_RECORD_LEN]) -> Option<Error> {
+        Some(match self.program.faults.get(record[0].checked_sub(1)? as usize) {
             Some((fault, site)) => {
                 let message = fault.message(record[1..].iter().copied());
                 Error::new(fault.kind, message).at(&self.program[*site])

@@ -75,7 +75,7 @@ pub enum Effect {
     Copy { from: usize, to: usize, site: SiteId },
     Zero(usize),
     Launch(usize),
-    Raise(usize),
+    Raise { slot: usize, is_last: bool },
     Print(Print),
     Clock(Register),
     Fail { fault: Fault, values: Box<[Poly]>, site: SiteId },
@@ -233,7 +233,10 @@ impl<'p> Host<'p> {
                 if !self.records.contains(&slot) {
                     self.records.push(slot);
                 }
-                Effect::Raise(slot)
+                // The copies to the arguments use nothing that a fault could have spoilt as an index.
+                let is_ending = |it: &&Stmt| matches!(it.kind, StmtKind::Copy { .. });
+                let last = self.program.body.iter().rev().find(|it| !is_ending(it));
+                Effect::Raise { slot, is_last: last.is_some_and(|it| std::ptr::eq(it, stmt)) }
             }
             StmtKind::Launch(launch) => {
                 let args = launch.args.iter().map(|&arg| match arg {

@@ -153,7 +153,7 @@ impl<'c, 'a> Call<'c, 'a> {
                 // SAFETY: the frame holds live arrays, of the shapes that the program expects.
                 unsafe { self.stream.launch(self.loaded, grid, self.frame) }
             }
-            Effect::Raise(slot) => self.raise(slot),
+            Effect::Raise { slot, is_last } => self.raise(slot, is_last),
             Effect::Print(ref print) => {
                 recording::refuse("print").map(|()| print.run(&self.frame.registers))
             }
@@ -223,7 +223,7 @@ impl<'c, 'a> Call<'c, 'a> {
         }
     }
 
-    fn raise(&mut self, slot: usize) -> Result<()> {
+    fn raise(&mut self, slot: usize, is_last: bool) -> Result<()> {
         let Slot { address, len, .. } = self.frame.slots[slot];
         if self.frame.slots[slot].is_unwritten(0) {
             return Err(vm::unwritten(self.array(slot), 0));
@@ -236,7 +236,12 @@ impl<'c, 'a> Call<'c, 'a> {
             return Ok(());
         }
         // SAFETY: the slot is live, and the verifier has checked its type.
-        unsafe { self.loaded.raise(self.stream, address, len) }
+        unsafe {
+            match is_last && !self.must_wait {
+                true => self.loaded.raise_or_defer(self.stream, address, len),
+                false => self.loaded.raise(self.stream, address, len),
+            }
+        }
     }
 
     fn zero(&mut self, slot: usize) -> Result<()> {

@@ -1,8 +1,8 @@
 //! The body of one launch, assembled for the simulator.
 
 use nestrel_dsl::ir::{
-    ArrayId, AtomicOp, LaunchArg, Origin, ParamKind, Part, Program, ShuffleMode, SiteId, Space,
-    Stmt, StmtKind, TileOp, Type, walk,
+    ArrayId, AtomicOp, LaunchArg, Op, Origin, ParamKind, Part, Program, Scalar, ShuffleMode,
+    SiteId, Space, Stmt, StmtKind, TileOp, Type, Value, Var, walk,
 };
 use nestrel_dsl::{Error, ErrorKind, Result};
 use rustc_hash::FxHashSet;
@@ -40,12 +40,40 @@ pub enum Home {
 }
 
 pub enum Effect {
-    Alloc { slot: usize, shape: Box<[Poly]>, site: SiteId },
-    LoadVector { to: Box<[Register]>, from: Place, mask: Register },
-    StoreVector { to: Place, from: Box<[Register]> },
-    Atomic { old: Register, op: AtomicOp, to: Place, value: Register, ty: Type },
+    Alloc {
+        slot: usize,
+        shape: Box<[Poly]>,
+        site: SiteId,
+    },
+    LoadVector {
+        to: Box<[Register]>,
+        from: Place,
+        mask: Register,
+    },
+    StoreVector {
+        to: Place,
+        from: Box<[Register]>,
+    },
+    Atomic {
+        old: Register,
+        op: AtomicOp,
+        to: Place,
+        value: Register,
+        ty: Type,
+    },
+    /// An atomic read by which a thread waits until another block has set a word.
+    Await {
+        old: Register,
+        from: Place,
+    },
     Barrier(SiteId),
-    Shuffle { to: Register, mode: ShuffleMode, from: Register, lane: Poly, site: SiteId },
+    Shuffle {
+        to: Register,
+        mode: ShuffleMode,
+        from: Register,
+        lane: Poly,
+        site: SiteId,
+    },
     Tile(Tile),
 }
 
@@ -101,7 +129,7 @@ impl Body {
             homes.push(Home::Shared { offset: to.poly(offset), shape: to.shape(*id) });
         }
         let (block, thread) = (to.register(launch.block_var), to.register(launch.thread_var));
-        let mut dialect = PerThread { cooperates: false };
+        let mut dialect = PerThread { cooperates: false, awaited: awaited(&launch.body, plan) };
         dialect.block(&mut to, &launch.body)?;
         let maps = launch.maps.iter().map(|map| MapPlan::new(map, &mut to)).collect();
         let (routine, names) = to.finish();
@@ -123,6 +151,25 @@ impl Body {
 
 struct PerThread {
     cooperates: bool,
+    awaited: FxHashSet<Var>,
+}
+
+/// The results of atomic reads, but for those of a fault record, that a loop keeps until they are set.
+fn awaited(body: &[Stmt], plan: &Plan) -> FxHashSet<Var> {
+    let (mut read, mut kept) = (FxHashSet::default(), FxHashSet::default());
+    let is_record = |array| plan.names.slots.get(array).is_some_and(|it| plan.records.contains(it));
+    walk(body, &mut |stmt| match &stmt.kind {
+        StmtKind::Atomic { old, op: AtomicOp::Apply(Op::Or), to, value }
+            if *value == Scalar::zero(Type::U64).into() && !is_record(&to.array) =>
+        {
+            read.insert(*old);
+        }
+        &StmtKind::Store { value: Value::Var(var), .. } if read.contains(&var) => {
+            _ = kept.insert(var)
+        }
+        _ => {}
+    });
+    kept
 }
 
 impl<'p> Dialect<'p> for PerThread {
@@ -131,9 +178,19 @@ impl<'p> Dialect<'p> for PerThread {
     fn block(&mut self, to: &mut Assembler<'p, Effect>, block: &'p [Stmt]) -> Result<()> {
         for stmt in block {
             if !to.common(stmt, self)? {
-                let effect = effect(to, stmt)?;
-                self.cooperates |=
-                    matches!(effect, Effect::Barrier(_) | Effect::Shuffle { .. } | Effect::Tile(_));
+                let effect = match &stmt.kind {
+                    StmtKind::Atomic { old, to: from, .. } if self.awaited.contains(old) => {
+                        Effect::Await { old: to.register(*old), from: to.place(from, stmt.at) }
+                    }
+                    _ => effect(to, stmt)?,
+                };
+                self.cooperates |= matches!(
+                    effect,
+                    Effect::Barrier(_)
+                        | Effect::Shuffle { .. }
+                        | Effect::Tile(_)
+                        | Effect::Await { .. }
+                );
                 to.pause(effect);
             }
         }

@@ -19,7 +19,15 @@ struct Region<'m> {
     elements: Slot,
     /// The address of the first element on a real device, as far as alignment goes.
     base: u64,
+    is_record: bool,
     history: Option<History>,
+}
+
+/// The memories of a block that waits for another.
+pub struct Parked {
+    shared: Vec<Slot>,
+    private: Vec<Vec<Option<u64>>>,
+    clock: Clock,
 }
 
 pub struct Memories<'m> {
@@ -31,6 +39,8 @@ pub struct Memories<'m> {
     /// Where the running thread's start in `private`.
     current: usize,
     pub clock: Clock,
+    /// The block of each phase so far.
+    owners: Vec<u32>,
     /// Whether a fault can excuse a race or a read of unwritten memory, which then has to wait for
     /// the end of the launch: the store that a fault skips can come before the fault's record.
     lenient: bool,
@@ -53,14 +63,14 @@ impl<'m> Memories<'m> {
         let mut regions = Vec::new();
         for declaration in &body.arrays {
             let (array, mut elements) = (&program[declaration.id], Slot::default());
-            let (mut base, mut watched) = (0, declaration.changes);
+            let (mut base, mut watched, mut is_record) = (0, declaration.changes, false);
             match &declaration.home {
                 &Home::Global(slot) => {
                     let Slot { address, len, width, ref mut written, .. } = frame.slots[slot];
                     let written = std::mem::take(written);
                     (elements, base) = (Slot { address, len, width, written, ..elements }, address);
                     // Threads poll a fault record while others write it.
-                    let is_record = plan.records.contains(&slot);
+                    is_record = plan.records.contains(&slot);
                     lenient |= is_record;
                     watched &= !is_record;
                 }
@@ -84,7 +94,7 @@ impl<'m> Memories<'m> {
                 Home::Private => watched = false,
             }
             let history = watched.then(|| History::new(elements.len, array.space == Space::Global));
-            regions.push(Region { array, elements, base, history });
+            regions.push(Region { array, elements, base, is_record, history });
         }
         let watched = regions.iter().filter(|region| region.history.is_some());
         let watched: usize = watched.map(|region| region.elements.len).sum();
@@ -97,16 +107,31 @@ impl<'m> Memories<'m> {
         }
         let private = vec![Vec::new(); live_threads * regions.len()];
         let clock = Clock::default();
-        Ok(Self { program, body, regions, private, current: 0, clock, lenient, suspicion: None })
+        Ok(Self {
+            program,
+            body,
+            regions,
+            private,
+            current: 0,
+            clock,
+            owners: vec![0],
+            lenient,
+            suspicion: None,
+        })
+    }
+
+    /// Whether the launch can see a fault in its record.
+    pub fn has_faulted(&self) -> bool {
+        let mut records = self.regions.iter().filter(|it| it.is_record && it.elements.len > 0);
+        // SAFETY: the simulator's global memory is host memory, live during the launch.
+        records.any(|region| unsafe { region.elements.read(0) } != 0)
     }
 
     /// Hands back what is written, and decides what the launch has to report.
-    pub fn finish(self, plan: &Plan, frame: &mut Frame, outcome: Result<()>) -> Result<()> {
+    pub fn finish(self, frame: &mut Frame, outcome: Result<()>) -> Result<()> {
+        frame.faulted |= self.has_faulted();
         for (declaration, region) in self.body.arrays.iter().zip(self.regions) {
             if let Home::Global(slot) = declaration.home {
-                // SAFETY: the simulator's global memory is host memory, live during the launch.
-                let is_set = || region.elements.len > 0 && unsafe { region.elements.read(0) } != 0;
-                frame.faulted |= plan.records.contains(&slot) && is_set();
                 frame.slots[slot].written = region.elements.written;
             }
         }
@@ -117,8 +142,8 @@ impl<'m> Memories<'m> {
     }
 
     pub fn start_block(&mut self, block: u64) -> Result<()> {
+        self.clock.block = block;
         self.next_phase()?;
-        (self.clock.block, self.clock.first_phase_of_block) = (block, self.clock.phase);
         for region in self.regions.iter_mut().filter(|region| region.array.space == Space::Shared) {
             region.elements.written.fill(false);
         }
@@ -126,9 +151,33 @@ impl<'m> Memories<'m> {
     }
 
     pub fn next_phase(&mut self) -> Result<()> {
-        let next = self.clock.phase.checked_add(1);
-        self.clock.phase = next.ok_or_else(|| report("the launch is too long to simulate"))?;
+        let next = u32::try_from(self.owners.len());
+        self.clock.phase = next.map_err(|_| report("the launch is too long to simulate"))?;
+        self.owners.push(self.clock.block as u32);
         Ok(())
+    }
+
+    /// Takes away what the running block has to itself, and leaves room for another's.
+    pub fn park(&mut self) -> Result<Parked> {
+        let mut shared = Vec::new();
+        for region in self.regions.iter_mut().filter(|region| region.array.space == Space::Shared) {
+            let mut fresh = Slot::default();
+            fresh.make_on_host(region.elements.len, region.elements.width)?;
+            refill(&mut fresh.written, fresh.len, false)?;
+            shared.push(std::mem::replace(&mut region.elements, fresh));
+        }
+        let fresh = vec![Vec::new(); self.private.len()];
+        Ok(Parked {
+            shared,
+            private: std::mem::replace(&mut self.private, fresh),
+            clock: self.clock,
+        })
+    }
+
+    pub fn resume(&mut self, parked: Parked) {
+        let shared = self.regions.iter_mut().filter(|region| region.array.space == Space::Shared);
+        shared.zip(parked.shared).for_each(|(region, elements)| region.elements = elements);
+        (self.private, self.clock) = (parked.private, parked.clock);
     }
 
     /// Lets `thread` run, with the private arrays of the live thread at `seat`.
@@ -208,7 +257,8 @@ impl<'m> Memories<'m> {
             return Err(self.locate(place, error));
         }
         if let Some(history) = &mut region.history
-            && let Some(rival) = history.note(what, offset as usize, place.site, &self.clock)
+            && let Some(rival) =
+                history.note(what, offset as usize, place.site, &self.clock, &self.owners)
         {
             self.suspect(|memories| memories.race(place, offset, what, &rival))?;
         }

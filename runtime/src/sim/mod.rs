@@ -9,10 +9,13 @@ mod tensor_cores;
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
+use std::ops::Range;
+
 use code::{Body, Effect, Tile};
 use copies::{Groups, Signals};
 use memory::{Memories, report};
-use nestrel_dsl::ir::{Program, Scalar, ShuffleMode, TileOp};
+use nestrel_dsl::ir::{AtomicOp, Op, Program, Scalar, ShuffleMode, TileOp, Type};
 use nestrel_dsl::{Error, Result};
 
 use crate::backend::{Code, Grid};
@@ -54,9 +57,11 @@ impl Code for Simulation {
         let memories =
             Memories::new(program, plan, body, &registers, grid.shared_bytes, live, frame)?;
         let seats = vec![Thread { registers, ..Thread::default() }; live];
-        let mut machine = Machine { program, body, memories, seats, signals: Signals::default() };
-        let outcome = (0..grid.blocks).try_for_each(|block| machine.run_block(block, threads));
-        machine.memories.finish(plan, frame, outcome)
+        let mut machine =
+            Machine { program, body, memories, seats, signals: Signals::default(), wakings: 0 };
+        let resident = on.context.target.gpu().map_or(1, |gpu| gpu.multiprocessors as usize);
+        let outcome = machine.run_grid(grid.blocks, threads, resident);
+        machine.memories.finish(frame, outcome)
     }
 }
 
@@ -66,6 +71,8 @@ struct Thread<'m> {
     position: usize,
     /// Where it waits for other threads, unless it has ended.
     waits_at: Option<&'m Effect>,
+    /// Whether it has come to a stop that it shares with others.
+    has_stopped: bool,
     copies: Groups<'m>,
 }
 
@@ -76,50 +83,98 @@ struct Machine<'m> {
     /// The live threads: a whole block where they cooperate, and otherwise one at a time.
     seats: Vec<Thread<'m>>,
     signals: Signals<'m>,
+    /// How often a thread has got what it waited for from another block.
+    wakings: u64,
 }
 
 impl<'m> Machine<'m> {
-    fn run_block(&mut self, block: u64, threads: usize) -> Result<()> {
+    /// Runs the blocks one after another. One that waits for another is parked, and at most
+    /// `resident` are under way at once.
+    fn run_grid(&mut self, blocks: u64, threads: usize, resident: usize) -> Result<()> {
+        let (mut parked, mut next) = (VecDeque::new(), 0);
+        // How many of the parked blocks have been tried since anything happened.
+        let mut tried = 0;
+        while next < blocks || !parked.is_empty() {
+            let (wakings, starts) = (self.wakings, tried >= parked.len());
+            if starts && (next == blocks || parked.len() == resident) {
+                return Err(report(format!(
+                    "{} blocks wait for what none of them writes",
+                    parked.len()
+                )));
+            } else if starts {
+                self.start_block(next, threads)?;
+                next += 1;
+            } else if let Some((memories, seats, signals)) = parked.pop_front() {
+                self.memories.resume(memories);
+                (self.seats, self.signals) = (seats, signals);
+            }
+            if !self.run_block(threads)? {
+                let signals = std::mem::take(&mut self.signals);
+                parked.push_back((self.memories.park()?, self.seats.clone(), signals));
+            }
+            tried = if starts || self.wakings > wakings { 0 } else { tried + 1 };
+        }
+        Ok(())
+    }
+
+    fn start_block(&mut self, block: u64, threads: usize) -> Result<()> {
         self.memories.start_block(block)?;
         self.signals = Signals::default();
         for thread in 0..threads {
             let seat = &mut self.seats[if self.body.cooperates { thread } else { 0 }];
-            (seat.position, seat.waits_at, seat.copies) = Default::default();
+            (seat.position, seat.waits_at, seat.has_stopped, seat.copies) = Default::default();
             seat.registers[self.body.block as usize] = block;
             seat.registers[self.body.thread as usize] = thread as u64;
             if !self.body.cooperates {
                 self.advance(thread, 0)?;
             }
         }
+        Ok(())
+    }
+
+    /// Gives whether the block has ended, and does not wait for another.
+    fn run_block(&mut self, threads: usize) -> Result<bool> {
         while self.body.cooperates {
-            self.run_phase(threads)?;
+            if !self.run_phase(threads)? {
+                return Ok(false);
+            }
             self.check_together(0..threads)?;
             if self.seats[0].waits_at.is_none() {
                 break;
             }
             self.memories.next_phase()?;
+            self.release(0..threads);
         }
-        Ok(())
+        Ok(true)
     }
 
-    /// Runs every warp to its next barrier, or to its end. Those that wait for signals take turns.
-    fn run_phase(&mut self, threads: usize) -> Result<()> {
+    fn release(&mut self, threads: Range<usize>) {
+        self.seats[threads].iter_mut().for_each(|seat| seat.has_stopped = false);
+    }
+
+    /// Runs every warp to its next barrier, or to its end, unless one waits for another block.
+    /// Those that wait for signals take turns.
+    fn run_phase(&mut self, threads: usize) -> Result<bool> {
         let mut running: Vec<_> = (0..threads).step_by(WARP).collect();
         while let Some(&oldest) = running.first() {
             let mut stuck = true;
             for first in std::mem::take(&mut running) {
-                let passes = match self.awaited(first) {
-                    Some(tile) => self.signals.passes(
+                let warp = first..threads.min(first + WARP);
+                if let Some(tile) = self.awaited(first) {
+                    if !self.signals.passes(
                         tile,
                         &self.seats[first].registers,
                         &mut self.memories,
-                    )?,
-                    None => true,
-                };
-                if passes {
-                    self.run_warp(first..threads.min(first + WARP))?;
-                    stuck = false;
+                    )? {
+                        running.push(first);
+                        continue;
+                    }
+                    self.release(warp.clone());
                 }
+                if !self.run_warp(warp)? {
+                    return Ok(false);
+                }
+                stuck = false;
                 running.extend(self.awaited(first).map(|_| first));
             }
             if let Some(tile) = self.awaited(oldest).filter(|_| stuck) {
@@ -127,7 +182,7 @@ impl<'m> Machine<'m> {
                 return Err(report(message).at(&self.program[tile.site]));
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     fn awaited(&self, thread: usize) -> Option<&'m Tile> {
@@ -137,10 +192,15 @@ impl<'m> Machine<'m> {
         }
     }
 
-    /// Runs a warp to its next barrier or signal, or to its end.
-    fn run_warp(&mut self, warp: std::ops::Range<usize>) -> Result<()> {
+    /// Runs a warp to its next barrier or signal, or to its end, unless it waits for another block.
+    fn run_warp(&mut self, warp: Range<usize>) -> Result<bool> {
         loop {
-            warp.clone().try_for_each(|thread| self.advance(thread, thread))?;
+            for thread in warp.clone() {
+                if !self.seats[thread].has_stopped && !self.advance(thread, thread)? {
+                    return Ok(false);
+                }
+                self.seats[thread].has_stopped = true;
+            }
             self.check_together(warp.clone())?;
             let lanes = &mut self.seats[warp.clone()];
             if let Some(Effect::Tile(tile)) = lanes[0].waits_at
@@ -148,11 +208,12 @@ impl<'m> Machine<'m> {
                 && lanes.len() == WARP
             {
                 tensor_cores::run(tile, warp.start, lanes, &mut self.memories)?;
+                self.release(warp.clone());
                 continue;
             }
             let Some(&Effect::Shuffle { to, mode, from, ref lane, site }) = lanes[0].waits_at
             else {
-                return Ok(());
+                return Ok(true);
             };
             if lanes.len() < WARP {
                 let message = format!("a shuffle in a warp of only {} threads", lanes.len());
@@ -170,10 +231,11 @@ impl<'m> Machine<'m> {
                     if (0..WARP as i128).contains(&source) { source as usize } else { own };
                 lanes[own].registers[to as usize] = lanes[source].registers[from as usize];
             }
+            self.release(warp.clone());
         }
     }
 
-    fn check_together(&self, mut threads: std::ops::Range<usize>) -> Result<()> {
+    fn check_together(&self, mut threads: Range<usize>) -> Result<()> {
         let first = threads.start;
         let stop = |thread: usize| self.seats[thread].waits_at.map(std::ptr::from_ref);
         match threads.find(|&other| stop(other) != stop(first)) {
@@ -201,15 +263,26 @@ impl<'m> Machine<'m> {
         stops.into_iter().flatten().fold(error, |error, (_, site)| error.at(site))
     }
 
-    /// Runs one thread until it needs the others.
-    fn advance(&mut self, thread: usize, seat: usize) -> Result<()> {
+    /// Runs one thread until it needs the others, and gives whether they are those of its block.
+    fn advance(&mut self, thread: usize, seat: usize) -> Result<bool> {
         let (memories, body) = (&mut self.memories, self.body);
         memories.switch_to(thread, seat);
-        let Thread { registers, position, waits_at, copies } = &mut self.seats[seat];
+        let Thread { registers, position, waits_at, copies, .. } = &mut self.seats[seat];
         loop {
-            *waits_at = body.routine.resume(position, registers, memories)?;
+            if !matches!(waits_at, Some(Effect::Await { .. })) {
+                *waits_at = body.routine.resume(position, registers, memories)?;
+            }
             match *waits_at {
-                None | Some(Effect::Barrier(_) | Effect::Shuffle { .. }) => return Ok(()),
+                None | Some(Effect::Barrier(_) | Effect::Shuffle { .. }) => return Ok(true),
+                Some(Effect::Await { old, from }) => {
+                    let (read, zero) = (AtomicOp::Apply(Op::Or), Scalar::zero(Type::U64));
+                    let word = memories.atomic(from, from.offset.eval(registers), read, zero)?;
+                    if word == 0 && !memories.has_faulted() {
+                        return Ok(false);
+                    }
+                    (registers[*old as usize], *waits_at) = (word, None);
+                    self.wakings += 1;
+                }
                 Some(Effect::Tile(tile)) => match tile.op {
                     TileOp::StartCopy { .. }
                     | TileOp::CommitCopies
@@ -227,7 +300,7 @@ impl<'m> Machine<'m> {
                         memories,
                     )?,
                     TileOp::Publish => {}
-                    _ => return Ok(()),
+                    _ => return Ok(true),
                 },
                 Some(Effect::Alloc { slot, shape, site }) => {
                     (memories.allocate(*slot, shape, registers))

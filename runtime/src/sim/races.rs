@@ -1,6 +1,6 @@
 //! Finds pairs of accesses that nothing orders.
 //!
-//! The simulator runs blocks one after another, and a block in *phases* that end at its barriers.
+//! The simulator runs a block in *phases* that end at its barriers.
 //! Two accesses are ordered if one thread makes both, or one block makes them in different phases.
 
 #![forbid(unsafe_code)]
@@ -31,7 +31,6 @@ pub struct Clock {
     pub thread: u32,
     /// Counts the phases of the whole launch, from 1.
     pub phase: u32,
-    pub first_phase_of_block: u32,
 }
 
 /// An earlier access with which the present one races.
@@ -73,12 +72,20 @@ impl History {
         Self { len, global, stamps: Default::default() }
     }
 
-    /// Notes an access, and returns one with which it races.
+    /// Notes an access, and returns one with which it races. `owners` has the block of each phase.
     #[inline]
-    pub fn note(&mut self, what: Use, at: usize, site: SiteId, now: &Clock) -> Option<Rival> {
+    pub fn note(
+        &mut self,
+        what: Use,
+        at: usize,
+        site: SiteId,
+        now: &Clock,
+        owners: &[u32],
+    ) -> Option<Rival> {
         let global = self.global;
-        let of_other_block =
-            |stamp: Stamp| global && stamp != 0 && phase(stamp) < now.first_phase_of_block;
+        let of_other_block = |stamp: Stamp| {
+            global && stamp != 0 && owners[phase(stamp) as usize] != now.block as u32
+        };
         let of_other_thread =
             |stamp: Stamp| phase(stamp) == now.phase && thread(stamp) != now.thread;
         for earlier in [Use::Write, Use::Read, Use::Atomic] {

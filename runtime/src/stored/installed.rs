@@ -14,7 +14,10 @@ use crate::host::Loaded;
 use crate::{Device, lock};
 
 /// The variants of one kernel. Each is loaded at its first call.
-pub struct Installed(Vec<(Executable, Mutex<Option<Result<Arc<Loaded>>>>)>);
+pub struct Installed(Vec<(Executable, Mutex<Attempt>)>);
+
+/// What came of loading a variant, if that has been tried.
+type Attempt = Option<Result<Arc<Loaded>>>;
 
 /// What the saved code has for a call.
 pub enum Saved {

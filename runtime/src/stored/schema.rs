@@ -15,6 +15,14 @@ stored_as! {
     ArrayId: |id, to| id.0.put(to), |from| u32::get(from).map(Self);
     SiteId: |id, to| id.0.put(to), |from| u32::get(from).map(Self);
     Target: |target, to| target.processor().put(to), |from| Processor::get(from).map(Self::new);
+    Hints: |hints, to| (hints.mapping, (hints.tile.clone(), hints.unroll)).put(to), |from| {
+        let (mapping, (tile, unroll)) = Stored::get(from)?;
+        Some(Self { mapping, tile, unroll, ..Self::default() })
+    };
+    Check: |check, to| (check.holds, (check.fault.clone(), check.values.clone())).put(to), |from| {
+        let (holds, (fault, values)) = Stored::get(from)?;
+        Some(Self { holds, fault, values, guards_later_launches: false })
+    };
     Index: |index, to| (index.terms().to_vec(), index.constant_part()).put(to),
         |from| Some(Self::from_terms(Stored::get(from)?, Stored::get(from)?));
 }
@@ -38,9 +46,9 @@ records! {
     Stmt { kind, at }
     Access { array, index }
     Loop { var, name, count, body, mapping, hints }
-    Hints { mapping, tile, unroll }
+    Fold { monoid, state, with, when }
+    Rank { least, or_equal }
     Repeat { var, limit, stop, body }
-    Check { holds, fault, values }
     Fault { kind, text }
     Launch {
         name, blocks, threads, block_var, thread_var, args, shared, shared_bytes, maps, resident,
@@ -66,8 +74,9 @@ choices! {
         8 Launch(launch), 9 Copy { from, to }, 10 Zero(array), 11 Raise(record),
         12 LoadVector { vars, from, mask }, 13 StoreVector { to, values },
         14 Atomic { old, op, to, value }, 15 Barrier, 16 Shuffle { var, mode, value, lane },
-        17 Print { format, values, to_stderr }, 18 Clock(var), 19 Tile(tile),
+        17 Print { format, values, to_stderr }, 18 Clock(var), 19 Tile(tile), 20 Fold(fold),
     }
+    Monoid { 0 Op(op), 1 Restarting(op), 2 Last, 3 Best(rank), 4 Affine(order), 5 Rescaled(function) }
     TileOp {
         0 StartCopy { length }, 1 CommitCopies, 2 AwaitCopies { pending }, 3 Publish,
         4 LoadMatrices { transposed }, 5 WarpMultiply { factors }, 6 BeginMultiplies,

@@ -26,6 +26,7 @@ fn sample() -> Entries {
         holds: Value::TRUE,
         fault,
         values: vec![i128::MIN.into()],
+        guards_later_launches: false,
     }));
     let mut executable = s.finish(1, 64, body, vec![check]);
     executable.images = vec![Image::Cubin(vec![0, 255, 7]), Image::Ptx("ptx".into())];

@@ -2,7 +2,9 @@
 
 mod basics;
 pub mod cards;
+mod explaining;
 mod fallbacks;
+pub mod forms;
 mod groups;
 mod halves;
 mod layers;
@@ -16,7 +18,7 @@ mod numerical;
 mod patterns;
 pub mod polybench;
 pub mod products;
-mod programs;
+pub mod programs;
 mod restructuring;
 mod serial_loops;
 mod shared_memory;

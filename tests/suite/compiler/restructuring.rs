@@ -186,7 +186,7 @@ cases! {
 
     fn a_row_that_starts_from_the_end_of_the_last_has_no_wavefronts {
         for i in 1..N {
-            for j in 1..N { a[[i, j]] += a[[i, j - 1]] * a[[i - 1, N - 1]]; }
+            for j in 1..N { a[[i, j]] ^= a[[i, j - 1]] * a[[i - 1, N - 1]]; }
         }
     } => "i j";
 

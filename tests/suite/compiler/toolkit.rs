@@ -93,6 +93,10 @@ host_tests! {
         with_ptxas("echo 'Unsupported .version' >&2; exit 1", 0o755, "ptxas failed: Unsupported .version")?;
     }
 
+    fn a_ptxas_that_is_too_old() {
+        with_ptxas("echo 'Cuda compilation tools, release 11.4, V11.4.48'", 0o755, "11.4")?;
+    }
+
     fn a_ptxas_that_dies_silently() {
         with_ptxas("exit 3", 0o755, "ptxas failed: exit status: 3")?;
     }

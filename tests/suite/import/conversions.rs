@@ -4,7 +4,7 @@ use nestrel::Arg;
 use nestrel::prelude::*;
 
 fn function(parameters: &str, operation: &str, result: &str) -> nestrel::Result<Kernel> {
-    Kernel::from_mlir(&format!(
+    Kernel::from_mlir(format!(
         "func.func @main({parameters}) -> {result} {{\n%r = {operation}\nreturn %r : {result}\n}}"
     ))
 }

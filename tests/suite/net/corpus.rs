@@ -41,6 +41,8 @@ pub fn all() -> &'static [Vec<Specimen>] {
             patterns(),
             products(),
             examples(),
+            crate::compiler::forms::all(),
+            programs(),
             algorithms::all().map(|it| (it.kernel)()).collect(),
         ];
         let mut groups = Vec::from(groups.map(|group| group.into_iter().map(specimen).collect()));
@@ -104,6 +106,23 @@ fn products() -> Vec<Kernel> {
         ]
     }
     [of::<f32>(), of::<bf16>(), of::<f16>()].concat()
+}
+
+fn programs() -> Vec<Kernel> {
+    use crate::compiler::programs::kernels::*;
+    macro_rules! kernels {
+        ($($folder:ident: $($name:ident),+;)+) => { vec![$($($folder::$name::kernel()),+),+] };
+    }
+    let mut all = kernels! {
+        normalising: softmax, softmax_in_output, batch_norm, batch_norm_by_moments;
+        recurrences: linear, linear_in_output, thomas, thomas_in_step;
+        grids: lbm_push, median;
+        scattering: zbuffer, groupby;
+        selecting: top_k, route;
+        tables: needleman, sat, floyd;
+    };
+    all.extend([attention::by_rows::kernel::<true>(), attention::online::kernel::<false>()]);
+    all
 }
 
 fn examples() -> Vec<Kernel> {

@@ -20,6 +20,28 @@ gpu_kernel! {
 
 const LEN: usize = 1 << 15;
 
+gpu_kernel! {
+    fn up_to_a_position<S, N>(at: &[u32; 1], table: &[f32; [S, N]], y: &mut [f32; N], sums: &mut [f32; N]) {
+        let position = at[0] as usize;
+        let row = &table[position];
+        for i in 0..N {
+            y[i] = row[i];
+        }
+        for i in 0..N {
+            sums[i] = 0.0;
+            for t in 0..position + 1 {
+                sums[i] += table[[t, i]];
+            }
+        }
+    }
+
+    fn count_the_first<N>(count: &[u32; 1], y: &mut [f32; N]) {
+        for i in 0..count[0] as usize {
+            y[i] += 1.0;
+        }
+    }
+}
+
 device_tests! {
     fn a_replay_uses_what_its_buffers_hold_then(device) {
         let device = device.new_stream()?;
@@ -84,6 +106,59 @@ device_tests! {
         at.copy_from(&[3, 7])?;
         graph.replay()?;
         assert_eq!([y.to_vec()?, z.to_vec()?], [[3.0, 7.0], [1.0, 2.0]]);
+    }
+
+    fn a_position_in_a_buffer_is_recorded(device) {
+        let device = device.new_stream()?;
+        let (table, mut at) = (device.upload(&ramp(20 * 9000).shaped([20, 9000])?)?, device.upload(&[3u32])?);
+        let (mut y, mut sums) = (device.zeros([9000])?, device.zeros([9000])?);
+        let mut graph = device.record(|| up_to_a_position(&device, &at, &table, &mut y, &mut sums))?;
+        for position in [3, 20, 0, u32::MAX, 19] {
+            at.copy_from(&[position])?;
+            if position >= 20 {
+                refused(graph.replay(), OutOfBounds, &["`up_to_a_position`", &format!("index {position}")]);
+                continue;
+            }
+            graph.replay()?;
+            let column = |row: u32| ((row * 9000 + 8999) % 1021) as f32;
+            assert_eq!((y.to_vec()?[8999], sums.to_vec()?[8999]), (column(position), (0..=position).map(column).sum()));
+        }
+    }
+
+    fn a_count_in_a_buffer_is_recorded(device) {
+        let device = device.new_stream()?;
+        let (mut count, mut y) = (device.upload(&[3u32])?, device.zeros([90_000])?);
+        let mut graph = device.record(|| count_the_first(&device, &count, &mut y))?;
+        for length in [5, 0, 90_000, 70_000] {
+            count.copy_from(&[length])?;
+            graph.replay()?;
+        }
+        let y = y.to_vec()?;
+        assert_eq!([y[4], y[5], y[69_999], y[70_000]], [3.0, 2.0, 2.0, 1.0]);
+        count.copy_from(&[90_001])?;
+        refused(graph.replay(), OutOfBounds, &["index 90000"]);
+    }
+
+    fn deferred_faults_come_at_synchronize(device) {
+        let device = device.new_stream()?;
+        let (table, mut y) = (device.upload(&ramp(10))?, device.zeros([2])?);
+        let [sound, first, second] = [3u32, 77, 88].map(|at| device.upload(&[1, at]));
+        let (sound, first, second) = (sound?, first?, second?);
+        let mut graph = device.record(|| gather(&device, &table, &second, &mut y))?;
+        device.defer_faults(true);
+        let waits = device.counters().waits;
+        [&sound, &first, &second, &sound].iter().try_for_each(|&at| gather(&device, &table, at, &mut y))?;
+        graph.replay()?;
+        assert_eq!(device.counters().waits, waits);
+        refused(device.synchronize(), OutOfBounds, &["index 77"]);
+        device.synchronize()?;
+
+        graph.replay()?;
+        (0..5000).try_for_each(|_| gather(&device, &table, &sound, &mut y))?;
+        refused(gather(&device, &table, &[1, 99], &mut y), OutOfBounds, &["index 99"]);
+        refused(device.synchronize(), OutOfBounds, &["index 88"]);
+        device.defer_faults(false);
+        refused(gather(&device, &table, &first, &mut y), OutOfBounds, &["index 77"]);
     }
 
     fn what_needs_the_host_is_not_recorded(device) {

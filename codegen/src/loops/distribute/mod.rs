@@ -19,7 +19,8 @@ use crate::analysis::facts::Facts;
 use crate::analysis::slices::{Set, Slices};
 use crate::edit::{Renaming, Writer};
 
-/// The most bytes of a temporary that has been given an axis for the loop.
+/// The most bytes of a temporary that has been given an axis for the loop, in all the iterations of
+/// the parallel loops around that.
 const MAX_EXPANDED_BYTES: i128 = 1 << 29;
 
 /// The temporaries that the body of a loop declares itself, with the slices that use each.
@@ -44,7 +45,7 @@ fn bind_users(slices: &mut Slices<'_>, each: &Loop, program: &Program, facts: &F
             && !may_stop_a_loop
             && !declared.shape.iter().any(|extent| extent.any_var(&varies))
             && facts.range(&each.count).max <= MAX_EXPANDED_BYTES
-            && facts.range(&bytes).max <= MAX_EXPANDED_BYTES;
+            && facts.range(&bytes).max.saturating_mul(facts.most_workers()) <= MAX_EXPANDED_BYTES;
         if !expands {
             slices.order(users, users);
         }

@@ -61,7 +61,13 @@ fn split(stmt: &Stmt, on_gpu: bool, facts: &mut Facts, out: &mut Writer<'_>) -> 
             products |=
                 if on_gpu && is_product(stmt, each.var, &inside, facts) { slice } else { 0 };
         }
-        pieces = joined(&groups, products);
+        // A product that is bound to another kind of nest gains nothing by the split.
+        let has_loops =
+            |stmt: &Stmt| is_loop(&stmt.kind) && stmt.blocks().any(|it| contains(it, &is_loop));
+        let others = of_nests(&|stmt| has_loops(stmt) && free_band(stmt).is_empty());
+        let alone =
+            groups.iter().filter(|&group| group & others == 0).fold(0, |set, group| set | group);
+        pieces = joined(&groups, products & alone);
     }
     (pieces.len() > 1 && !Effects::of_stmt(stmt, out.program).waits)
         .then(|| write(each, &slices, &pieces, out))

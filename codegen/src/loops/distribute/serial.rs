@@ -12,24 +12,21 @@ use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
 use super::{bind_users, write};
-use crate::analysis::dependence::Dependences;
+use crate::analysis::definitions::Definitions;
+use crate::analysis::dependence::{Dependences, conflicts};
 use crate::analysis::effects::{Effects, access_of, contains, is_loop};
 use crate::analysis::facts::Facts;
-use crate::analysis::folds::Definitions;
 use crate::analysis::slices::{Set, Slices};
+use crate::analysis::transitions::{self, Rows};
 use crate::analysis::work::work;
 use crate::context::Context;
 use crate::edit::{Writer, for_loop, rewrite_serial_loops, with_body};
 use crate::loops::{interchange, parallelise, sink};
-use crate::raise::accumulate::other_conflicts;
-
-/// With this many iterations of parallel loops around it, a loop may as well stay whole.
-const AMPLE: f64 = 16_384.0;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
     with_body(program, |program, body| {
-        rewrite_serial_loops(body, AMPLE, &mut facts, &mut |stmt, facts| {
+        rewrite_serial_loops(body, context.ample_workers(), &mut facts, &mut |stmt, facts| {
             split(stmt, program, facts)
         });
     });
@@ -72,7 +69,7 @@ fn split(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block>
     Some(nests)
 }
 
-/// Whether data picks the element of some store, which `scatter` deals with.
+/// Whether data picks the element of some store, which `by_key` deals with.
 fn scatters(body: &[Stmt]) -> bool {
     let definitions = Definitions::of(body);
     let is_picked = |index: &Index| index.any_var(&|var| definitions.stmt(var.into()).is_some());
@@ -86,7 +83,9 @@ fn scatters(body: &[Stmt]) -> bool {
 fn is_one_pass(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> bool {
     let mut loops = 0;
     walk(std::slice::from_ref(stmt), &mut |stmt| loops += usize::from(is_loop(&stmt.kind)));
-    other_conflicts(stmt, program, facts).is_some_and(|arrays| arrays.is_empty())
+    let StmtKind::For(each) = &stmt.kind else { return false };
+    let folds = transitions::find(&each.body, Rows::default(), program).is_some();
+    folds && conflicts(stmt, each.var, program, facts).all(|it| program[it.array].rank() == 0)
         || loops == 2 && interchanges(stmt.clone(), program, facts)
 }
 

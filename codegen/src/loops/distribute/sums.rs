@@ -13,9 +13,10 @@ use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
 use crate::analysis::band::free_band;
+use crate::analysis::definitions::Definitions;
 use crate::analysis::effects::{Effects, contains, for_each_use, is_loop, is_register};
 use crate::analysis::facts::Facts;
-use crate::analysis::folds::{Definitions, Fold, folds};
+use crate::analysis::transitions::{self, Rows};
 use crate::analysis::work::size;
 use crate::context::Context;
 use crate::edit::{Renaming, Writer, rewrite_downwards, with_body};
@@ -124,11 +125,11 @@ fn terms(each: &Loop, counters: &[Var], program: &Program) -> Option<Vec<Term>> 
         StmtKind::Store { to, value } => is_register(&program[to.array]) && value.ty().is_float(),
         kind => matches!(kind, StmtKind::Let { .. } | StmtKind::Load { .. }),
     };
-    let found = folds(&each.body, program).filter(|found| !found.observed)?;
     (each.hints == Hints::default() && each.body.iter().all(is_simple)).then_some(())?;
+    let found = transitions::find(&each.body, Rows::default(), program)?;
     let (definitions, mut terms) = (Definitions::of(&each.body), Vec::new());
-    for fold in &found.folds {
-        let Fold::Combine { total, op: Op::Add } = *fold else { return None };
+    for fold in &found {
+        let (Monoid::Op(Op::Add), &[total]) = (fold.monoid, &fold.state[..]) else { return None };
         let stored = each.body.iter().filter_map(|stmt| match &stmt.kind {
             StmtKind::Store { to, value } if to.array == total => Some((Op::Add, *value)),
             _ => None,

@@ -208,3 +208,24 @@ impl Producer {
         block.iter().map(of).fold(0.0, f64::max)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::only_where_right;
+
+    #[test]
+    fn a_consumer_takes_in_its_producer() {
+        let text = "
+            fn f<N>(x: [i32; N], y: [i32; N])
+              alloc t: [i32; N]
+              for i < N
+                value = x[i]
+                twice: i32 = Mul(value, value)
+                t[i] = twice
+              for j < N
+                value = t[N - 1 - j]
+                y[j] = value";
+        let misses = [("y[j] = value", "x[j] = value")];
+        only_where_right(text, &[super::run], "x#0[v0 - ", &misses);
+    }
+}

@@ -173,6 +173,14 @@ fn drop_allocations(block: &mut Block, program: &Program) {
 }
 
 impl Memory {
+    /// Puts one more array into shared memory.
+    pub fn share(&mut self, array: ArrayId, program: &Program) {
+        let bytes = program[array].element_count() * program[array].ty.bytes() as i128;
+        let vector = Index::from(VECTOR_BYTES as i128);
+        self.shared.push((array, self.shared_bytes.clone()));
+        self.shared_bytes = &self.shared_bytes + bytes.ceil_div(&vector) * vector;
+    }
+
     pub fn is_all_private(&self) -> bool {
         self.shared.is_empty() && self.scratch.is_empty()
     }

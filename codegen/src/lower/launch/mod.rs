@@ -13,6 +13,7 @@ mod collectives;
 mod memory;
 mod poll;
 mod share;
+mod staged;
 
 use nestrel_dsl::ir::*;
 use nestrel_dsl::{Processor, Result};
@@ -25,13 +26,16 @@ use crate::analysis::work::work;
 use crate::context::Context;
 use crate::edit::{Writer, for_each_nested, with_body};
 use crate::machine::{MAX_THREADS, WARP};
+use crate::plan::map::walks;
+use crate::prove::{dead_code, simplify};
 
 /// Operations in a thread from which smaller blocks pay, since they share out the work more evenly.
 const HEAVY: f64 = 500.0;
 /// With more teams of one warp than this, several share a block, so that more are resident.
 const MANY_WARPS: f64 = 2048.0;
-/// Blocks for each multiprocessor or core, where each needs scratch memory of its own.
-const BLOCKS_WITH_SCRATCH: i128 = 4;
+/// Threads for each multiprocessor or core where blocks need scratch memory of their own. Unless it
+/// stages its rows, a block counts as a whole one.
+const WORKERS_WITH_SCRATCH: u32 = 1024;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
@@ -39,7 +43,8 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     if contains(&program.body, &|kind| {
         is_kernel(kind) && matches!(kind, StmtKind::For(each) if contains(&each.body, &is_check))
     }) {
-        let shape = vec![(FAULT_RECORD_LEN as i128).into()];
+        // One more word stops later launches.
+        let shape = vec![(FAULT_RECORD_LEN as i128 + 1).into()];
         context.fault_record =
             Some(program.new_array(Array::temporary("faults", Type::U64, shape, Space::Global)));
     }
@@ -120,6 +125,12 @@ impl Launcher<'_> {
             kernel.at,
             matches!(&kernel.kind, StmtKind::For(each) if each.mapping == Mapping::Blocks),
         );
+        let hints = if let StmtKind::For(each) = &kernel.kind {
+            each.hints.clone()
+        } else {
+            Hints::default()
+        };
+        let is_staged = hints.staged;
         let (axes, mut body) = unnest(kernel);
         let total = points(axes.iter().map(|(_, count)| count), facts);
         let mark = facts.mark();
@@ -128,6 +139,7 @@ impl Launcher<'_> {
         let inside = facts.mark();
         let threads = match together {
             true => self.threads_for_block(&body, facts),
+            false if is_staged => walks::THREADS as u32,
             false => self.threads_for_points(facts.estimate(&total), work),
         };
         facts.leave(inside);
@@ -167,10 +179,13 @@ impl Launcher<'_> {
             Processor::Cpu { cores } => (*cores, MAX_COUNT),
         };
         let limit = match memory.most_workers() {
-            Some(most) => most
-                .floor_div(&per_block)
-                .maximum(&Index::ONE)
-                .minimum(&(i128::from(units) * BLOCKS_WITH_SCRATCH).into()),
+            Some(most) => most.floor_div(&per_block).maximum(&Index::ONE).minimum(
+                &(i128::from(units)
+                    * i128::from(
+                        WORKERS_WITH_SCRATCH / if is_staged { threads } else { MAX_THREADS },
+                    ))
+                .into(),
+            ),
             None => limit.into(),
         };
         let once = facts.proves(&(&limit - &wanted));
@@ -201,8 +216,18 @@ impl Launcher<'_> {
                 vec![thread_var.into(), Scalar::int(Type::U64, team.into()).into()],
             );
             out.push(StmtKind::Let { var: member, value: place });
-            Share { axes, total: total.clone(), worker, workers: all.clone(), once }
-                .write(body, facts, out);
+            if !is_staged {
+                return Share { axes, total: total.clone(), worker, workers: all.clone(), once }
+                    .write(body, facts, out);
+            }
+            let (first, mut tiles) = (Index::from(block_var) * &per_block, Vec::new());
+            let turns = if once { Index::ONE } else { (&total - &first).ceil_div(&workers) };
+            out.repeat("turn", turns, Mapping::Serial, |out, turn| {
+                let first = if once { first } else { first + turn * &workers };
+                staged::Rows { axes: &axes, total: &total, first, thread: thread_var.into() }
+                    .write(body, &mut tiles, out)
+            });
+            tiles.into_iter().for_each(|tile| memory.share(tile, out.program));
         });
         // Lone warps need none within a point, and may take different numbers of points.
         if team > 1 && !lone_warps {
@@ -220,13 +245,17 @@ impl Launcher<'_> {
             shared,
             shared_bytes,
             maps: Vec::new(),
-            resident: 0,
+            resident: hints.resident,
             work_per_block,
             body,
         };
         let mut launch = StmtKind::Launch(launch).at(at);
         for_each_nested(&mut launch, facts, |body, facts| {
-            share::among_threads(body, member, team, host.program, facts)
+            share::among_threads(body, member, team, host.program, facts);
+            if is_staged {
+                simplify::block(body, host.program, facts);
+                dead_code::block(body, host.program);
+            }
         });
         host.block.push(launch);
         Ok(())

@@ -193,5 +193,8 @@ impl Kernel<'_> {
                 out.guard(exists, result);
             },
         );
+        if let Some(Stmt { kind: StmtKind::For(each), .. }) = out.block.last_mut() {
+            each.hints.seldom = true;
+        }
     }
 }

@@ -37,6 +37,7 @@ impl Emitter<'_> {
                 emit!(self, "cf.assert {holds}, {}", quoted(&check.fault.text.join("_")));
             }
             StmtKind::Atomic { old, op, to, value } => self.atomic(*old, *op, to, *value),
+            StmtKind::Fold(_) => unreachable!("folds are written out before anything is emitted"),
             StmtKind::Barrier => emit!(self, "gpu.barrier"),
             StmtKind::Shuffle { var, mode, value, lane } => self.shuffle(*var, *mode, *value, lane),
             StmtKind::Tile(tile) => self.tile(tile),

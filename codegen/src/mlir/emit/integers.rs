@@ -135,6 +135,12 @@ impl Emitter<'_> {
         (self.index(a, width), self.index(b, width), width, range.min < 0)
     }
 
+    /// Whether a quotient by a size is -1, 0 or 1, as at a periodic boundary, and so needs no division.
+    fn wraps_once(&self, dividend: &Index, divisor: &Index) -> bool {
+        divisor.as_constant().is_none()
+            && self.facts.proves_below(&(dividend + divisor), &(divisor * 3))
+    }
+
     fn atom(&mut self, atom: &Atom, to: Width) -> Ssa {
         let (name, [a, b]) = match atom {
             Atom::Var(var) => {
@@ -144,6 +150,15 @@ impl Emitter<'_> {
                         self.resize(name, Width::Bits(var.ty.bits()), to, var.ty.is_signed())
                     }
                 };
+            }
+            Atom::Div(pair) if self.flat && self.wraps_once(&pair[0], &pair[1]) => {
+                let (above, below) =
+                    (self.test(&(&pair[0] - &pair[1]), "ge"), self.test(&(-&pair[0] - 1), "ge"));
+                let (above, below) = (
+                    self.resize(above, Width::Bits(1), to, false),
+                    self.resize(below, Width::Bits(1), to, false),
+                );
+                return op!(self, "arith.subi {above}, {below} : {to}");
             }
             Atom::Div(pair) => ("div", &**pair),
             Atom::Min(pair) => ("min", &**pair),

@@ -53,7 +53,9 @@ pub fn privatise(
         &|kind| matches!(kind, StmtKind::Alloc(array) if program[*array].rank() > 0),
     );
     let eligible = alone && !chunked && strides.is_empty() && !effects.reads.contains(&array);
+    // A flag is seldom raised.
     if !eligible
+        || (op, &bins) == (Op::Or, &Index::ONE)
         || contains(&each.body, &plain)
         || facts.range(&bins).max > MAX_BYTES / ty.bytes() as i128
     {
@@ -66,13 +68,7 @@ pub fn privatise(
     if total < 8.0 * wanted {
         return None;
     }
-    let neutral = match op {
-        Op::Min => Scalar::int(ty, ty.range().1),
-        Op::Max => Scalar::int(ty, ty.range().0),
-        Op::And => Scalar::int(ty, -1),
-        _ if ty.is_float() => Scalar::float(ty, -0.0),
-        _ => Scalar::zero(ty),
-    };
+    let neutral = Monoid::neutral(op, ty);
     let mut nest = Block::new();
     Writer::new(program, &mut nest, stmt.at).repeat(
         &each.name,

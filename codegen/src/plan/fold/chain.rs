@@ -13,15 +13,17 @@ use nestrel_dsl::ir::*;
 
 use super::chunks::{Cutter, whole_or_part};
 use super::compaction::Compaction;
-use super::links::Links;
+use super::links::{Links, Words};
+use super::part::{Part, State, at, load, store};
 use super::team::{Team, vector_of};
-use super::{State, at, load, store};
 use crate::analysis::facts::Facts;
 use crate::context::Context;
-use crate::edit::{Renaming, Writer};
+use crate::edit::{Renaming, Writer, serialise};
 
 /// The threads of a block and the iterations of each, the usual choice first.
 const SHAPES: [(i128, i128); 5] = [(256, 32), (512, 32), (256, 16), (128, 32), (128, 16)];
+/// A block reads a total for each group before it, so the smallest shape suits only so many chunks.
+const MAX_SMALL_CHUNKS: f64 = 65_536.0;
 /// The most shared memory in which a block collects what it keeps.
 const STAGE_BYTES: i128 = 64 * 1024;
 
@@ -32,6 +34,16 @@ pub struct Chain {
     pub finish: Block,
 }
 
+impl Chain {
+    /// Leaves room for so many blocks on a multiprocessor, since one that waits uses no memory.
+    pub(super) fn with_resident(mut self, blocks: u32) -> Self {
+        if let StmtKind::For(each) = &mut self.kernel.kind {
+            each.hints.resident = blocks;
+        }
+        self
+    }
+}
+
 /// The chain that does the work of `stmt`, whose first `depth` loops are a band around a scan.
 pub fn of(
     stmt: &Stmt,
@@ -40,7 +52,14 @@ pub fn of(
     program: &mut Program,
     facts: &Facts,
 ) -> Option<Chain> {
-    let (threads, mut share) = SHAPES[context.choices.pick(SHAPES.len(), 0)];
+    let plain = Cutter::new(stmt, depth, SHAPES[0].0 * SHAPES[0].1, program, facts)?;
+    // Elements of several values cost more to scan than to load, and take more registers.
+    let width = plain.part.types(program).iter().flatten().count() as i128;
+    let is_wide = width > 1 && plain.part.is_ordered();
+    let is_brief =
+        facts.estimate(&plain.each.count) < MAX_SMALL_CHUNKS * (SHAPES[4].0 * SHAPES[4].1) as f64;
+    let (threads, mut share) =
+        SHAPES[context.choices.pick(SHAPES.len(), if is_wide && is_brief { 4 } else { 0 })];
     let mut cutter = Cutter::new(stmt, depth, threads * share, program, facts)?;
     let compaction = Compaction::of(cutter.each, &cutter.part.found, program)
         .filter(|found| found.bytes() * threads * 2 <= STAGE_BYTES);
@@ -51,19 +70,23 @@ pub fn of(
     let lanes = match vector_of(cutter.each, program).0 {
         _ if compaction.is_some() => share,
         1 => 4,
+        lanes if is_wide => (lanes * if width > 3 { 4 } else { 2 }).min(share),
         lanes => lanes,
     };
     let Cutter { each, part, chunks, points, point, size, .. } = &cutter;
 
     let (mut set_up, mut kernel, mut finish) = (Block::new(), Block::new(), Block::new());
     let mut out = Writer::new(program, &mut set_up, stmt.at);
-    let links = Links::new(part, threads, chunks, points, &mut out);
+    let mut words = Words::new(out.program);
+    let links = words.links(part, threads, [chunks, points], out.program);
+    words.clear(&mut out);
     let totals = at(&part.arrays(points, &mut out), point);
     let worker = Worker { cutter: &cutter, team: Team { threads, lanes }, links, facts };
     let mut complete = true;
     let mut out = Writer::new(program, &mut kernel, stmt.at);
     out.repeat(&each.name, chunks * points, Mapping::Blocks, |out, _| {
-        let chunk = worker.take_chunk(chunks, out);
+        let chunk = words.take_chunk(&cutter.outer, [chunks, points], facts, out);
+        out.block.extend_from_slice(cutter.before);
         let (start, initial) = (&chunk * *size, load(&part.own(), out));
         let staged = compaction.as_ref().map(|found| (found, found.stage(*size, out)));
         whole_or_part(each, &start, *size, out, &mut |out, count| {
@@ -72,7 +95,7 @@ pub fn of(
                 let is_last = out.non_negative(&chunk + 1 - chunks);
                 let leave = out.nested(|out| store(&totals, &part.merge(&earlier, own, out), out));
                 out.guard(is_last, leave);
-                Some(part.merge(&initial, &earlier, out))
+                Some(part.after(&initial, &earlier, out))
             };
             let written = match &staged {
                 Some((found, stage)) => worker.compact(found, stage, &start, count, &link, out),
@@ -84,13 +107,18 @@ pub fn of(
     complete.then_some(())?;
     cutter.for_each_point(&mut Writer::new(program, &mut finish, stmt.at), |out| {
         let has_run = out.non_negative(&each.count - 1);
-        let append = out.nested(|out| part.append(&load(&totals, out), out));
+        let append = out.nested(|out| part.append(&part.own(), &load(&totals, out), out));
         out.guard(has_run, append);
         out.block.extend_from_slice(cutter.after);
     });
     let how = format!("in one pass, with a block of {threads} threads for each {size}");
     context.notes.mapped(std::slice::from_ref(&each.name), &program[stmt.at], &how);
-    Some(Chain { set_up, kernel: kernel.pop()?, finish })
+    let resident = context
+        .machine
+        .as_ref()
+        .filter(|_| is_wide)
+        .map_or(0, |it| it.blocks_holding(threads, 3 * share));
+    Some(Chain { set_up, kernel: kernel.pop()?, finish }.with_resident(resident))
 }
 
 /// Takes a chunk's totals, and gives the running values at its start.
@@ -105,29 +133,6 @@ struct Worker<'a> {
 }
 
 impl Worker<'_> {
-    /// Defines the band's counters, runs what stood before the loop, and gives the chunk's number.
-    fn take_chunk(&self, chunks: &Index, out: &mut Writer<'_>) -> Index {
-        let Cutter { outer, before, points, .. } = self.cutter;
-        let last = (self.facts.range(&(chunks * points)).max - 1).clamp(0, MAX_COUNT);
-        let ticket = self.links.ticket(out);
-        let mut rest = Index::from(out.index(Type::U64, ticket.minimum(&last.into())));
-        let chunk = out.program.new_var(Type::U64);
-        let digits: Vec<_> =
-            outer.iter().map(|each| (each.var, &each.count)).chain([(chunk, chunks)]).collect();
-        for (position, &(var, count)) in digits.iter().enumerate().rev() {
-            let count = count.maximum(&Index::ONE);
-            let digit = if position > 0 { rest.floor_mod(&count) } else { rest.clone() };
-            let digit =
-                digit.maximum(&Index::ZERO).minimum(&self.facts.counter_range(&count).max.into());
-            out.push(StmtKind::Let { var, value: Rvalue::Index(digit) });
-            if position > 0 {
-                rest = out.index(Type::U64, rest.floor_div(&count)).into();
-            }
-        }
-        out.block.extend_from_slice(before);
-        chunk.into()
-    }
-
     /// An accumulating loop over `count` iterations from `start` on.
     fn pass(
         &self,
@@ -163,15 +168,35 @@ impl Worker<'_> {
         link: Link<'_>,
         out: &mut Writer<'_>,
     ) -> Option<()> {
-        let Cutter { part, first_pass, .. } = self.cutter;
-        let starts = part.starts(out);
-        let [(own, first), (running, second)] = [(); 2].map(|()| part.registers(&starts, out));
+        let Cutter { part, each, .. } = self.cutter;
+        // Totals that need a scan themselves are scanned once, and kept for the second pass.
+        let scans_once =
+            part.is_ordered() && part.found.folds.iter().all(|fold| !fold.monoid.chooses());
+        let (own, first) = part.accumulators(out);
+        let (running, second) = part.registers(&load(&part.own(), out), out);
         let mut passes = out.nested(|out| {
-            self.pass(first_pass, first, start, &count, out);
-            self.pass(&part.body, second, start, &count, out);
+            self.pass(&part.partial, first, start, &count, out);
+            self.pass(&each.body, second, start, &count, out);
         });
         self.team.keep_rows(&mut passes, out.program, self.facts);
         let second = passes.split_off(passes.len() - 1);
+        if let (StmtKind::For(up), StmtKind::For(down), true) =
+            (&passes.last()?.kind, &second[0].kind, scans_once)
+            && let Some(turns) = self.team.turns(down, self.facts)
+        {
+            let [mut up, mut down] = [up, down].map(Loop::clone);
+            [&mut up, &mut down].into_iter().for_each(|each| serialise(&mut each.body));
+            let [rising, falling] = [&up, &down].map(|each| Part::of(each, false, out.program));
+            let (rising, falling, turns) = (rising?, falling?, (0..turns).map(Index::from));
+            out.block.extend_from_slice(&passes[..passes.len() - 1]);
+            let scan = |turn| self.team.scan_turn(&up, &rising, &own, &turn, self.facts, out);
+            let before: Vec<_> = turns.clone().map(scan).collect();
+            let so_far = link(&load(&own, out), out)?;
+            for (turn, before) in turns.zip(&before) {
+                self.team.finish_turn(&down, &falling, (&so_far, before), &turn, self.facts, out);
+            }
+            return Some(());
+        }
         self.share(passes, out)?;
         let so_far = link(&load(&own, out), out)?;
         store(&running, &so_far, out);

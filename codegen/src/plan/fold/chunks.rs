@@ -12,7 +12,7 @@
 
 use nestrel_dsl::ir::*;
 
-use super::{Part, at, load, store, totals_only};
+use super::part::{Part, at, load, store};
 use crate::analysis::band::band;
 use crate::analysis::effects::Effects;
 use crate::analysis::facts::Facts;
@@ -45,39 +45,34 @@ pub fn split(
     facts: &Facts,
 ) -> Option<Block> {
     let cutter = Cutter::new(stmt, depth, size, program, facts)?;
-    let Cutter { each, after, part, first_pass, chunks, points, point, .. } = &cutter;
-    let mut nests = Block::new();
+    let Cutter { each, after, part, chunks, points, point, .. } = &cutter;
+    let (is_scan, mut nests) = (part.found.observed, Block::new());
+    // What follows the loop would have to wait for the second run of its chunks.
+    (!is_scan || after.is_empty()).then_some(())?;
     let mut out = Writer::new(program, &mut nests, stmt.at);
     let partials = part.arrays(&(chunks * points), &mut out);
-    let slot = |chunk: &Index| at(&partials, &(chunk * points + point));
+    let starts = is_scan.then(|| part.arrays_of_states(&(chunks * points), &mut out));
+    let slot = |arrays, chunk: &Index| at(arrays, &(chunk * points + point));
     cutter.for_each_chunk(&mut out, |out, chunk| {
-        let starts = part.starts(out);
-        let results = cutter.run(first_pass, &starts, &chunk, out);
-        store(&slot(&chunk), &results, out);
+        let (results, renaming) = part.accumulators(out);
+        cutter.run(&part.partial, &renaming, &chunk, out);
+        store(&slot(&partials, &chunk), &load(&results, out), out);
     });
-    let gather = |out: &mut Writer<'_>, keep_starts: bool| {
+    cutter.for_each_point(&mut out, |out| {
         out.repeat(&each.name, chunks.clone(), Mapping::Folding, |out, chunk| {
-            let results = load(&slot(&chunk), out);
-            if keep_starts {
-                let so_far = load(&part.own(), out);
-                store(&slot(&chunk), &so_far, out);
+            let results = load(&slot(&partials, &chunk), out);
+            if let Some(starts) = &starts {
+                store(&slot(starts, &chunk), &load(&part.own(), out), out);
             }
-            part.append(&results, out);
+            part.append(&part.own(), &results, out);
         });
-    };
-    if !part.found.observed {
-        cutter.for_each_point(&mut out, |out| {
-            gather(out, false);
-            out.block.extend_from_slice(after);
-        });
-    } else if after.is_empty() {
-        cutter.for_each_point(&mut out, |out| gather(out, true));
+        out.block.extend_from_slice(after);
+    });
+    if let Some(starts) = &starts {
         cutter.for_each_chunk(&mut out, |out, chunk| {
-            let starts = load(&slot(&chunk), out);
-            cutter.run(&part.body, &starts, &chunk, out);
+            let (_, renaming) = part.registers(&load(&slot(starts, &chunk), out), out);
+            cutter.run(&each.body, &renaming, &chunk, out);
         });
-    } else {
-        return None;
     }
     Some(nests)
 }
@@ -89,8 +84,6 @@ pub(super) struct Cutter<'a> {
     pub each: &'a Loop,
     pub after: &'a [Stmt],
     pub part: Part,
-    /// What of the body is needed for a chunk's totals.
-    pub first_pass: Block,
     pub size: i128,
     pub chunks: Index,
     /// How many points the band has, and the number of the present one.
@@ -114,11 +107,6 @@ impl<'a> Cutter<'a> {
             return None;
         }
         let part = Part::of(each, !facts.range(&each.count).fits(Type::I32), program)?;
-        let first_pass = if part.found.observed {
-            totals_only(&part.body, &part.found, program)?
-        } else {
-            part.body.clone()
-        };
         let at_least_zero = |count: &Index| {
             if facts.proves(count) { count.clone() } else { count.maximum(&Index::ZERO) }
         };
@@ -132,7 +120,6 @@ impl<'a> Cutter<'a> {
             before,
             each,
             part,
-            first_pass,
             size,
         })
     }
@@ -159,21 +146,13 @@ impl<'a> Cutter<'a> {
         });
     }
 
-    /// Runs `body` over one chunk, and gives what it accumulates.
-    fn run(
-        &self,
-        body: &[Stmt],
-        starts: &super::State<Value>,
-        chunk: &Index,
-        out: &mut Writer<'_>,
-    ) -> super::State<Value> {
-        let (registers, renaming) = self.part.registers(starts, out);
+    /// Runs `body` over one chunk.
+    fn run(&self, body: &[Stmt], renaming: &Renaming, chunk: &Index, out: &mut Writer<'_>) {
         over_chunk(self.each, chunk, self.size, Mapping::Folding, out, &|out, counter| {
             let mut renaming = renaming.clone();
-            renaming.set(self.part.counter, counter);
+            renaming.set(self.each.var, counter);
             renaming.copy(body, out.program, out.block);
         });
-        load(&registers, out)
     }
 }
 

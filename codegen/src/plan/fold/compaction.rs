@@ -11,8 +11,8 @@
 
 use nestrel_dsl::ir::*;
 
-use crate::analysis::effects::{Effects, access_of, for_each_use};
-use crate::analysis::folds::{Definitions, Fold, Folds};
+use crate::analysis::effects::Effects;
+use crate::analysis::folds::Folds;
 use crate::analysis::work::size;
 use crate::edit::{Renaming, Writer};
 use crate::prove::dead_code;
@@ -42,20 +42,21 @@ fn last_branch(block: &mut Block) -> Option<&mut Block> {
 
 impl Compaction {
     pub fn of(each: &Loop, found: &Folds, program: &mut Program) -> Option<Self> {
-        let [Fold::Combine { total: cursor, op: Op::Add }] = found.folds[..] else { return None };
-        let on_cursor = |stmt: &Stmt| access_of(stmt).is_some_and(|(at, _)| at.array == cursor);
-        let mut accesses = Vec::new();
-        walk(&each.body, &mut |stmt| accesses.extend(on_cursor(stmt).then_some(stmt)));
-        let [load, store] = accesses[..] else { return None };
-        let (&StmtKind::Load { var: old, mask: Value::TRUE, .. }, StmtKind::Store { value, .. }) =
-            (&load.kind, &store.kind)
+        let [Fold { monoid: Monoid::Op(Op::Add), state, with, when: Value::TRUE }] =
+            &found.folds[..]
         else {
             return None;
         };
-        if size(&each.body) > MAX_STATEMENTS
-            || old.ty != Type::U64
-            || Definitions::of(&each.body).index(*value) != Index::from(old) + 1
-        {
+        let cursor = state[0];
+        let on_cursor = |stmt: &Stmt| {
+            stmt.blocks().next().is_none()
+                && Effects::without_variables(std::slice::from_ref(stmt)).touches(cursor)
+        };
+        let mut accesses = Vec::new();
+        walk(&each.body, &mut |stmt| accesses.extend(on_cursor(stmt).then_some(stmt)));
+        let [load, store] = accesses[..] else { return None };
+        let StmtKind::Load { var: old, mask: Value::TRUE, .. } = load.kind else { return None };
+        if size(&each.body) > MAX_STATEMENTS || with[0] != Scalar::int(Type::U64, 1).into() {
             return None;
         }
         let (mut head, mut depth) = (each.body.clone(), 0);
@@ -65,11 +66,7 @@ impl Compaction {
             (block, depth) = (last_branch(block)?, depth + 1);
         }
         block.retain(|stmt| !on_cursor(stmt));
-        let needs_cursor = |stmt: &Stmt| {
-            let mut needs = false;
-            for_each_use(stmt, program, &mut |var| needs |= found.running.contains(&var));
-            needs
-        };
+        let needs_cursor = |stmt: &Stmt| found.running.reach(stmt, program);
         let mut tail = block.split_off(block.iter().position(needs_cursor)?);
         dead_code::block(&mut tail, program);
         let [early, late] = [&head, &tail].map(|code| Effects::of(code, program));
@@ -112,8 +109,12 @@ impl Compaction {
             for (&array, &input) in stage.iter().zip(&self.inputs) {
                 out.store(Access { array, index: vec![position.into()] }, input.into());
             }
-            let next = out.op(Type::U32, Op::Add, &[old, Scalar::int(Type::U32, 1).into()]);
-            out.store(kept.clone(), next);
+            out.fold(
+                Monoid::Op(Op::Add),
+                &[kept.array],
+                &[Scalar::int(Type::U32, 1).into()],
+                Value::TRUE,
+            );
         }
         head
     }

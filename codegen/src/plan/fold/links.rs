@@ -1,24 +1,32 @@
-//! How the blocks of a [chain](super::chain) learn the totals of the chunks before theirs.
+//! How the blocks of one launch learn one another's totals, as in CUB's decoupled look-back.
 //!
-//! Each block publishes its chunk's totals, and the last block of a group also those of the group.
-//! A block reads the chunks before it in its group, and the groups before that. So no block waits
-//! for a long line of others, and the sums are grouped alike on every run.
+//! In a [chain](super::chain), each block publishes its chunk's totals, and the last block of a
+//! group also those of the group. A block reads the chunks before it in its group, and the groups
+//! before that. So no block waits for a long line of others, and the sums are grouped alike on
+//! every run. In a [crew](super::crew), each reads those of all.
 //!
 //! A word holds 32 bits of a total under a flag, and is written and read indivisibly.
 
 use nestrel_dsl::ir::*;
 
+use super::part::{Part, State, load, map};
 use super::team::Team;
-use super::{Part, State, load, store};
 use crate::analysis::facts::Facts;
 use crate::edit::Writer;
 
 const FLAG: i128 = 1 << 32;
 
+/// The words of a launch, all zero at its start. The first counts the blocks that have started.
+pub(super) struct Words {
+    array: ArrayId,
+    length: Index,
+}
+
+/// The words for one loop.
 pub(super) struct Links<'a> {
     part: &'a Part,
-    /// The words of each point's chunks and groups, and then the count of tickets.
     words: ArrayId,
+    first: Index,
     /// The threads of a block, and so the chunks in a group.
     group: i128,
     chunks: Index,
@@ -26,7 +34,6 @@ pub(super) struct Links<'a> {
     slots: Index,
     /// The words of one chunk or group.
     width: i128,
-    tickets: Index,
 }
 
 fn word(value: i128) -> Value {
@@ -41,6 +48,7 @@ fn encode(value: Value, out: &mut Writer<'_>) -> Vec<Value> {
     let bits = match value.ty() {
         Type::F32 => out.op(Type::U32, Op::Bitcast, &[value]),
         Type::F64 => out.op(Type::U64, Op::Bitcast, &[value]),
+        Type::F16 | Type::BF16 => out.op(Type::U16, Op::Bitcast, &[value]),
         _ => value,
     };
     let bits = out.op(Type::U64, Op::Cast, &[bits]);
@@ -60,8 +68,8 @@ fn decode(words: &[Value], ty: Type, out: &mut Writer<'_>) -> Value {
     }
     match ty {
         Type::Bool => out.op(ty, Op::Ne, &[bits, word(0)]),
-        Type::F32 => {
-            let bits = out.op(Type::U32, Op::Cast, &[bits]);
+        Type::F32 | Type::F16 | Type::BF16 => {
+            let bits = out.op(if ty.is_half() { Type::U16 } else { Type::U32 }, Op::Cast, &[bits]);
             out.op(ty, Op::Bitcast, &[bits])
         }
         Type::F64 => out.op(ty, Op::Bitcast, &[bits]),
@@ -69,44 +77,103 @@ fn decode(words: &[Value], ty: Type, out: &mut Writer<'_>) -> Value {
     }
 }
 
-impl<'a> Links<'a> {
-    /// Appends what makes the words and clears them.
-    pub fn new(
+fn update(to: Access, op: Op, value: Value, out: &mut Writer<'_>) -> Value {
+    let old = out.program.new_var(Type::U64);
+    out.push(StmtKind::Atomic { old, op: AtomicOp::Apply(op), to, value });
+    old.into()
+}
+
+impl Words {
+    pub fn new(program: &mut Program) -> Self {
+        let array = program.new_array(Array::temporary(
+            "links",
+            Type::U64,
+            vec![Index::ONE],
+            Space::Unplaced,
+        ));
+        Self { array, length: Index::ONE }
+    }
+
+    /// Sets words aside for a loop of so many `chunks`, at each of so many `points`.
+    pub fn links<'a>(
+        &mut self,
         part: &'a Part,
         group: i128,
-        chunks: &Index,
-        points: &Index,
+        [chunks, points]: [&Index; 2],
+        program: &Program,
+    ) -> Links<'a> {
+        let width = part.types(program).into_iter().flatten().map(|ty| halves(ty) as i128).sum();
+        let (slots, first) = (chunks + chunks.floor_div(&group.into()), self.length.clone());
+        self.length = &first + &slots * points * width;
+        Links { part, words: self.array, first, group, chunks: chunks.clone(), slots, width }
+    }
+
+    /// Appends what makes the words and clears them.
+    pub fn clear(&self, out: &mut Writer<'_>) {
+        let (array, shape) = (self.array, [self.length.clone()]);
+        out.program[array].shape = shape.to_vec();
+        out.push(StmtKind::Alloc(array));
+        out.sweep(&shape, Vec::new(), &|out, index| out.store(Access { array, index }, word(0)));
+    }
+
+    /// Numbers the blocks as they start, so that one waits only for those that are running or come
+    /// next. Defines the counters of `outer` from that, and gives the number of the block's chunk.
+    pub fn take_chunk(
+        &self,
+        outer: &[&Loop],
+        [chunks, points]: [&Index; 2],
+        facts: &Facts,
         out: &mut Writer<'_>,
-    ) -> Self {
-        let scalars = part.state.iter().flatten();
-        let width = scalars.map(|&scalar| halves(out.program[scalar].ty) as i128).sum();
-        let slots = chunks + chunks.floor_div(&group.into());
-        let tickets = &slots * points * width;
-        let shape = vec![&tickets + 1];
-        let words = out.alloc(Array::temporary("links", Type::U64, shape.clone(), Space::Unplaced));
-        out.sweep(&shape, Vec::new(), &|out, index| {
-            out.store(Access { array: words, index }, word(0))
-        });
-        Self { part, words, group, chunks: chunks.clone(), slots, width, tickets }
-    }
-
-    fn update(&self, position: Index, op: Op, value: Value, out: &mut Writer<'_>) -> Value {
-        let (old, to) =
-            (out.program.new_var(Type::U64), Access { array: self.words, index: vec![position] });
-        out.push(StmtKind::Atomic { old, op: AtomicOp::Apply(op), to, value });
-        old.into()
-    }
-
-    /// Numbers the blocks as they start, so that one waits only for those that are running.
-    pub fn ticket(&self, out: &mut Writer<'_>) -> Index {
+    ) -> Index {
         let array =
             out.alloc(Array::temporary("ticket", Type::U64, vec![Index::ONE], Space::Shared));
         let cell = Access { array, index: vec![Index::ZERO] };
         out.repeat("leader", Index::ONE, Mapping::Threads, |out, _| {
-            let ticket = self.update(self.tickets.clone(), Op::Add, word(1), out);
+            let ticket = update(
+                Access { array: self.array, index: vec![Index::ZERO] },
+                Op::Add,
+                word(1),
+                out,
+            );
             out.store(cell.clone(), ticket);
         });
-        out.load(cell).into()
+        let last = (facts.range(&(chunks * points)).max - 1).clamp(0, MAX_COUNT);
+        let ticket = Index::from(out.load(cell));
+        let mut rest = Index::from(out.index(Type::U64, ticket.minimum(&last.into())));
+        let chunk = out.program.new_var(Type::U64);
+        let digits: Vec<_> =
+            outer.iter().map(|each| (each.var, &each.count)).chain([(chunk, chunks)]).collect();
+        for (position, &(var, count)) in digits.iter().enumerate().rev() {
+            let count = count.maximum(&Index::ONE);
+            let digit = if position > 0 { rest.floor_mod(&count) } else { rest.clone() };
+            let digit =
+                digit.maximum(&Index::ZERO).minimum(&facts.counter_range(&count).max.into());
+            out.push(StmtKind::Let { var, value: Rvalue::Index(digit) });
+            if position > 0 {
+                rest = out.index(Type::U64, rest.floor_div(&count)).into();
+            }
+        }
+        chunk.into()
+    }
+}
+
+impl Links<'_> {
+    fn update(&self, position: Index, op: Op, value: Value, out: &mut Writer<'_>) -> Value {
+        update(Access { array: self.words, index: vec![&self.first + position] }, op, value, out)
+    }
+
+    /// Publishes a chunk's `own` totals, and gives those of all the chunks of its point.
+    pub fn exchange(
+        &self,
+        point: &Index,
+        chunk: &Index,
+        own: &State<Value>,
+        facts: &Facts,
+        out: &mut Writer<'_>,
+    ) -> Option<State<Value>> {
+        let first = point * &self.slots;
+        self.publish(&(&first + chunk), own, Value::TRUE, out);
+        self.add_up(&first, self.chunks.clone(), facts, out)
     }
 
     /// Publishes a chunk's `own` totals, and gives those of all the chunks before it.
@@ -154,12 +221,11 @@ impl<'a> Links<'a> {
         facts: &Facts,
         out: &mut Writer<'_>,
     ) -> Option<State<Value>> {
-        let (totals, _) = self.part.registers(&self.part.starts(out), out);
+        let (totals, _) = self.part.accumulators(out);
         let gather = out.nested(|out| {
             out.repeat("chunk", count, Mapping::Folding, |out, number| {
                 let next = self.wait_for(&(first + number), out);
-                let sum = self.part.merge(&load(&totals, out), &next, out);
-                store(&totals, &sum, out);
+                self.part.append(&totals, &next, out);
             })
         });
         let StmtKind::For(each) = &gather[0].kind else { return None };
@@ -186,8 +252,7 @@ impl<'a> Links<'a> {
         let var = out.program.new_var(Type::U64);
         out.push(StmtKind::Repeat(Repeat { var, limit: MAX_COUNT.into(), stop: stop.array, body }));
         let mut cells = cells.into_iter();
-        self.part.map(|_, _, scalar| {
-            let ty = out.program[scalar].ty;
+        map(&self.part.types(out.program), |&ty| {
             let words: Vec<_> =
                 cells.by_ref().take(halves(ty)).map(|cell| out.load(cell)).collect();
             decode(&words, ty, out)

@@ -3,20 +3,21 @@
 
 use nestrel_dsl::ir::*;
 
-use super::{Part, State, at, load, store, totals_only};
+use super::part::{Part, State, at, load, store};
+use super::rows::is_multiple;
 use crate::analysis::effects::{access_of, contains, is_loop};
 use crate::analysis::facts::{Facts, inspect};
-use crate::analysis::layout::offset;
+use crate::analysis::layout::{offset, walks_along};
 use crate::analysis::work::size;
-use crate::edit::{Renaming, Writer, serialise};
+use crate::edit::{Renaming, Writer, serialise, unroll};
 use crate::machine::{MAX_THREADS, VECTOR_BYTES, WARP};
 
 /// Bytes that each thread should have on their way from memory.
 const BYTES_IN_FLIGHT: i128 = 64;
 /// The most elements of a row that a thread keeps in registers, and the most statements for them.
-const MAX_HELD: i128 = 32;
+pub const MAX_HELD: i128 = 32;
 const MAX_STATEMENTS: i128 = 3000;
-const LARGEST_BLOCK: i128 = 1024;
+pub const LARGEST_BLOCK: i128 = 1024;
 
 #[derive(Clone, Copy)]
 pub struct Team {
@@ -90,37 +91,36 @@ impl Team {
     pub fn share(self, each: &Loop, facts: &Facts, out: &mut Writer<'_>) -> Option<()> {
         let mut each = each.clone();
         serialise(&mut each.body);
+        widen_inner_loops(&mut each.body, out.program);
         let part = Part::of(&each, !facts.range(&each.count).fits(Type::I32), out.program)?;
-        if part.found.observed {
-            let totals = totals_only(&part.body, &part.found, out.program)?;
+        if part.found.observed || part.is_ordered() {
+            let (start, (so_far, _)) = (load(&part.own(), out), part.accumulators(out));
+            let turn = |turn: Index, out: &mut Writer<'_>| {
+                let before = self.scan_turn(&each, &part, &so_far, &turn, facts, out);
+                if part.found.observed {
+                    self.finish_turn(&each, &part, (&start, &before), &turn, facts, out);
+                }
+            };
             match self.turns(&each, facts) {
-                Some(turns) => (0..turns).for_each(|turn| {
-                    self.scan_turn(&each, &part, &totals, turn.into(), facts, out)
-                }),
-                None => out.repeat(
-                    &each.name,
-                    each.count.ceil_div(&self.stride().into()),
-                    Mapping::Serial,
-                    |out, turn| {
-                        self.scan_turn(&each, &part, &totals, turn, facts, out);
-                    },
-                ),
+                Some(turns) => (0..turns).for_each(|number| turn(number.into(), out)),
+                None => {
+                    let turns = each.count.ceil_div(&self.stride().into());
+                    out.repeat(&each.name, turns, Mapping::Serial, |out, number| turn(number, out))
+                }
             }
+            part.append(&part.own(), &load(&so_far, out), out);
             return Some(());
         }
-        let starts = part.starts(out);
-        let partials = self.partials(&each, &part, &starts, out, |renaming, thread, out| {
-            self.all_turns(&each, &part.body, renaming, thread, facts, out)
+        let partials = self.partials(&each, &part, out, |renaming, thread, out| {
+            self.all_turns(&each, &part.partial, renaming, thread, facts, out)
         });
-        if !part.state.is_empty() {
-            let (totals, _) = part.registers(&starts, out);
+        if !part.is_empty() {
+            let (totals, _) = part.accumulators(out);
             self.each_thread(&each.name, Mapping::Combined, out, |out, thread| {
                 let (so_far, next) = (load(&totals, out), load(&at(&partials, &thread), out));
-                let merged = part.merge(&so_far, &next, out);
-                store(&totals, &merged, out);
+                store(&totals, &part.merge(&so_far, &next, out), out);
             });
-            let totals = load(&totals, out);
-            part.append(&totals, out);
+            part.append(&part.own(), &load(&totals, out), out);
         }
         Some(())
     }
@@ -130,13 +130,12 @@ impl Team {
         self,
         each: &Loop,
         part: &Part,
-        starts: &State<Value>,
         out: &mut Writer<'_>,
         fill: impl FnOnce(&Renaming, &Index, &mut Writer<'_>),
     ) -> State<ArrayId> {
         let partials = part.arrays(&self.threads.into(), out);
         self.each_thread(&each.name, Mapping::Threads, out, |out, thread| {
-            let (registers, renaming) = part.registers(starts, out);
+            let (registers, renaming) = part.accumulators(out);
             fill(&renaming, &thread, out);
             let results = load(&registers, out);
             store(&at(&partials, &thread), &results, out);
@@ -144,37 +143,52 @@ impl Team {
         partials
     }
 
-    fn scan_turn(
+    /// The first iteration of a thread in a turn, and whether all those of the turn exist.
+    fn first_of(self, each: &Loop, turn: &Index, thread: &Index, facts: &Facts) -> (Index, bool) {
+        let whole = turn.as_constant().is_some()
+            && facts.proves(&(&each.count - (turn + 1) * self.stride()));
+        (turn * self.stride() + thread * self.lanes, whole)
+    }
+
+    /// Adds one turn to the element `so_far`, and gives for each thread that of all before its own
+    /// iterations.
+    pub(super) fn scan_turn(
         self,
         each: &Loop,
         part: &Part,
-        totals: &[Stmt],
-        turn: Index,
+        so_far: &State<Access>,
+        turn: &Index,
+        facts: &Facts,
+        out: &mut Writer<'_>,
+    ) -> State<ArrayId> {
+        let partials = self.partials(each, part, out, |renaming, thread, out| {
+            let (first, whole) = self.first_of(each, turn, thread, facts);
+            self.group(each, &part.partial, renaming, first, whole, out)
+        });
+        let before = part.arrays(&self.threads.into(), out);
+        self.each_thread(&each.name, Mapping::Scanned, out, |out, thread| {
+            let (earlier, next) = (load(so_far, out), load(&at(&partials, &thread), out));
+            store(&at(&before, &thread), &earlier, out);
+            store(so_far, &part.merge(&earlier, &next, out), out);
+        });
+        before
+    }
+
+    /// Runs one turn of a scan in full, from the state at the loop's `start` and the elements `before`.
+    pub(super) fn finish_turn(
+        self,
+        each: &Loop,
+        part: &Part,
+        (start, before): (&State<Value>, &State<ArrayId>),
+        turn: &Index,
         facts: &Facts,
         out: &mut Writer<'_>,
     ) {
-        let first = |thread: &Index| &turn * self.stride() + thread * self.lanes;
-        let last_of_turn = (&turn + 1) * self.stride() - 1;
-        let whole = turn.as_constant().is_some() && facts.proves(&(&each.count - 1 - last_of_turn));
-        let starts = part.starts(out);
-        let partials = self.partials(each, part, &starts, out, |renaming, thread, out| {
-            self.group(each, totals, renaming, first(thread), whole, out)
-        });
-        let own = part.own();
-        let (so_far, before) = (load(&own, out), part.arrays(&self.threads.into(), out));
-        let (running, _) = part.registers(&so_far, out);
-        self.each_thread(&each.name, Mapping::Scanned, out, |out, thread| {
-            let (so_far, next) = (load(&running, out), load(&at(&partials, &thread), out));
-            store(&at(&before, &thread), &so_far, out);
-            let merged = part.merge(&so_far, &next, out);
-            store(&running, &merged, out);
-        });
-        let after = load(&running, out);
-        store(&own, &after, out);
         self.each_thread(&each.name, Mapping::Threads, out, |out, thread| {
-            let starts = load(&at(&before, &thread), out);
-            let (_, renaming) = part.registers(&starts, out);
-            self.group(each, &part.body, &renaming, first(&thread), whole, out);
+            let states = part.after(start, &load(&at(before, &thread), out), out);
+            let ((_, renaming), (first, whole)) =
+                (part.registers(&states, out), self.first_of(each, turn, &thread, facts));
+            self.group(each, &each.body, &renaming, first, whole, out);
         });
     }
 
@@ -235,9 +249,7 @@ impl Team {
         }
         let condition = exists(out, self.lanes - 1);
         let otherwise = out.nested(|out| {
-            for lane in
-                (0..self.lanes - 1).filter(|_| each.count.exact_div(&self.lanes.into()).is_none())
-            {
+            for lane in (0..self.lanes - 1).filter(|_| !is_multiple(&each.count, self.lanes)) {
                 let (exists, one) = (
                     exists(out, lane),
                     out.nested(|out| iteration(each, body, renaming, &first + lane, out)),
@@ -246,6 +258,25 @@ impl Team {
             }
         });
         out.push(StmtKind::If { condition, then, otherwise });
+    }
+}
+
+/// Has each long innermost loop that walks along a row take as many steps at once as one load serves.
+fn widen_inner_loops(block: &mut Block, program: &mut Program) {
+    for mut stmt in std::mem::take(block) {
+        match &stmt.kind {
+            StmtKind::For(each)
+                if !contains(&each.body, &is_loop)
+                    && let (lanes @ 2.., _) = vector_of(each, program)
+                    && is_multiple(&each.count, 4 * lanes) =>
+            {
+                unroll::by(each, lanes, &mut Writer::new(program, block, stmt.at))
+            }
+            _ => {
+                stmt.blocks_mut().for_each(|inner| widen_inner_loops(inner, program));
+                block.push(stmt);
+            }
+        }
     }
 }
 
@@ -266,14 +297,24 @@ pub(super) fn vector_of(each: &Loop, program: &Program) -> (i128, i128) {
     let mut best = None;
     walk(&each.body, &mut |stmt| {
         let Some((access, _)) = access_of(stmt) else { return };
-        let Some((_, rest)) =
-            offset(access, program).linear_in(each.var).filter(|(slope, _)| *slope == Index::ONE)
-        else {
-            return;
-        };
+        let (place, counter) = (offset(access, program), Index::from(each.var));
         let bytes = program[access.array].ty.bytes() as i128;
         let widest = if program[access.array].aligned { VECTOR_BYTES as i128 / bytes } else { 1 };
-        best = best.max(Some((gcd(gcd(rest.content(), rest.constant_part()), widest), bytes)));
+        let is_run = |&lanes: &i128| {
+            let first = place.with(each.var, &(&counter * lanes));
+            gcd(first.content(), first.constant_part()) % lanes == 0
+                && (1..lanes)
+                    .all(|lane| place.with(each.var, &(&counter * lanes + lane)) == &first + lane)
+        };
+        if walks_along(&place, each.var) {
+            best = best.max(
+                [16, 8, 4, 2, 1]
+                    .into_iter()
+                    .filter(|&it| it <= widest)
+                    .find(is_run)
+                    .map(|it| (it, bytes)),
+            );
+        }
     });
     best.unwrap_or((1, 4))
 }

@@ -3,30 +3,35 @@
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
-use super::loops::join_short_folds;
-use super::placement::outermost;
+use super::loops::join_rows;
+use super::placement::{outermost, span};
 use super::{Mapper, asks};
 use crate::analysis::band::{band, free_band};
 use crate::analysis::effects::{Effects, contains};
+use crate::analysis::work::work;
 use crate::edit::band::Band;
 use crate::edit::{Writer, serialise};
+use crate::machine::{BARRIER, STEP, UNCOALESCED};
+use crate::plan::fold::chunks;
 use crate::plan::fold::team::Team;
 use crate::plan::tile::Worker;
 
 /// An accumulating loop shorter than this is quicker on one thread than shared.
 pub const SHORT: f64 = 12.0;
-/// Loops in an accumulating loop that are this long are shared in its place.
+/// Threads that each walk a loop this long no longer share cache lines.
 const LONG: f64 = 64.0;
+/// The most chunks into which a block cuts a fold.
+const MAX_CHUNKS: i128 = 256;
 
 impl Mapper<'_> {
     /// Maps the body of a kernel that has about this many `blocks`.
     pub(super) fn whole_block(&mut self, body: &mut Block, blocks: f64) -> Result<()> {
         let few = self
             .context
-            .target
-            .gpu()
-            .is_some_and(|gpu| blocks < 4.0 * f64::from(gpu.multiprocessors));
-        join_short_folds(body, self.program, self.facts);
+            .machine
+            .as_ref()
+            .is_some_and(|machine| blocks < 4.0 * machine.multiprocessors);
+        join_rows(body, self.program, self.facts);
         self.team = Team::for_body(body, few, self.program, self.facts);
         self.in_block(body)
     }
@@ -89,22 +94,48 @@ impl Mapper<'_> {
             if loops.is_empty() {
                 return Ok(false);
             }
-            self.spread(stmt, loops.len(), Worker::Block, out);
+            match self.chunks_for_the_team(stmt, &loops) {
+                Some(mut nests) => self.in_block(&mut nests).map(|()| out.extend(nests))?,
+                None => self.spread(stmt, loops.len(), Worker::Block, out),
+            }
         }
         Ok(true)
+    }
+
+    /// The nests that do the work of a band of `loops` that has too few points for the block's
+    /// threads, by cutting the long fold in it.
+    fn chunks_for_the_team(&mut self, stmt: &Stmt, loops: &[&Loop]) -> Option<Block> {
+        let (_, fold) = chunks::candidate(&loops.last()?.body, self.program)?;
+        let points: f64 = loops.iter().map(|each| self.facts.estimate(&each.count)).product();
+        // Each thread takes a few neighbouring points.
+        let (ways, length) =
+            (4.0 * self.team?.threads as f64 / points, self.facts.estimate(&fold.count));
+        (ways >= 8.0 && length >= ways.max(LONG) * SHORT).then_some(())?;
+        let size =
+            self.facts.in_true_scale(((length / ways).max(LONG) as u64).next_power_of_two().into());
+        let most = self.facts.range(&fold.count).max;
+        (size < most && most / size <= MAX_CHUNKS)
+            .then(|| chunks::split(stmt, loops.len(), size, self.program, self.facts))?
     }
 
     fn share_row(&mut self, stmt: &Stmt, each: &Loop, out: &mut Block) -> bool {
         let Some(team) = self.team else { return false };
         let (length, mut inner) = (self.facts.estimate(&each.count), 0.0f64);
         let mark = self.facts.enter(stmt, 0);
-        outermost(&each.body, self.facts, &mut |points| inner = inner.max(points));
+        let starts = outermost(&each.body, self.facts, &mut |points| inner = inner.max(points));
+        // Either each thread takes whole iterations, or all share the loops in each and then meet.
+        let (threads, alone) = (team.threads as f64, work(&each.body, self.program, self.facts));
+        let by_iterations =
+            (length / threads).ceil() * alone * STEP * if inner < LONG { 1.0 } else { UNCOALESCED };
+        let by_inner_loops = length
+            * (span(&each.body, threads, self.program, self.facts) * STEP + starts * BARRIER);
         self.facts.leave(mark);
         let wanted = match each.mapping {
             Mapping::Folding => {
-                (length >= SHORT || each.hints.mapping.is_some()) && inner < LONG && inner <= length
+                (length >= SHORT || each.hints.mapping.is_some())
+                    && (starts == 0.0 || by_iterations <= by_inner_loops)
             }
-            _ => team.holds(&stmt.kind, self.facts),
+            _ => team.holds(stmt, self.facts),
         };
         let shared = wanted
             && team.share(each, self.facts, &mut Writer::new(self.program, out, stmt.at)).is_some();

@@ -7,6 +7,7 @@ use crate::analysis::effects::{access_of, contains, is_loop};
 use crate::analysis::facts::Facts;
 use crate::analysis::work::size;
 use crate::edit::{Renaming, Writer, rewrite_downwards, rewrite_upwards, unroll};
+use crate::plan::fold::rows::align_rows;
 
 /// The bytes that a thread loads for one batch of steps, and the most statements for those.
 const BATCH_BYTES: usize = 256;
@@ -46,22 +47,36 @@ pub fn batch_recurrences(block: &mut Block, program: &mut Program, facts: &mut F
     });
 }
 
-/// Joins accumulating loops that are each too short to share among the threads of a block.
+/// Makes one loop of each nest over a row, and has loops over nearly the same row run over the same.
+///
+/// A nest of folds is joined if its inner loops are each too short to share among a block's threads,
+/// or if another nest goes over as many points. A parallel nest is joined only for the second reason.
 ///
 /// ```text
 /// for n in 0..N { for i in 0..10 { sum += f(n, i); } }  =>  for e in 0..10 * N { sum += f(e / 10, e % 10); }
 /// ```
-pub fn join_short_folds(block: &mut Block, program: &mut Program, facts: &mut Facts) {
+pub fn join_rows(block: &mut Block, program: &mut Program, facts: &mut Facts) {
+    let whole = |stmt: &Stmt| {
+        let loops = nest(stmt, facts, &|_| true);
+        Some((loops.first()?.mapping, points(&loops)))
+            .filter(|_| loops.last().is_some_and(|it| !contains(&it.body, &is_loop)))
+    };
+    let rows: Vec<_> = block.iter().filter_map(whole).collect();
+    let is_repeated = |count: &Index| {
+        let same = || rows.iter().filter(|row| row.1 == *count);
+        same().count() > 1 && same().any(|row| row.0 == Mapping::Folding)
+    };
     rewrite_downwards(block, facts, &mut |stmt, facts, out| {
-        let loops = band(&stmt, |each, outer| {
+        let mut loops = nest(&stmt, facts, &|_| true);
+        if !is_repeated(&points(&loops)) {
             let is_short =
-                each.count.as_constant().is_some_and(|count| (1..FULL_ROW).contains(&count));
-            each.mapping == Mapping::Folding
-                && each.hints == Hints::default()
-                && (outer.is_empty() || is_short)
-        });
-        let [first, .., last] = loops[..] else { return out.push(stmt) };
-        let count = loops.iter().fold(Index::ONE, |count, each| count * &each.count);
+                |each: &Loop| each.count.as_constant().is_some_and(|count| count < FULL_ROW);
+            loops = nest(&stmt, facts, &is_short);
+            loops.retain(|each| each.mapping == Mapping::Folding);
+        }
+        let ([first, .., last], count) = (&loops[..], points(&loops)) else {
+            return out.push(stmt);
+        };
         if contains(&last.body, &is_loop)
             || facts.estimate(&count) < LONG
             || facts.range(&count).max > MAX_COUNT
@@ -71,7 +86,7 @@ pub fn join_short_folds(block: &mut Block, program: &mut Program, facts: &mut Fa
         Writer::new(program, out, stmt.at).repeat(
             &first.name,
             count,
-            Mapping::Folding,
+            first.mapping,
             |out, mut rest| {
                 let mut renaming = Renaming::default();
                 for each in loops[1..].iter().rev() {
@@ -83,4 +98,24 @@ pub fn join_short_folds(block: &mut Block, program: &mut Program, facts: &mut Fa
             },
         );
     });
+    align_rows(block, program);
+}
+
+fn points(loops: &[&Loop]) -> Index {
+    loops.iter().fold(Index::ONE, |count, each| count * &each.count)
+}
+
+/// The box of loops from `stmt` on that all fold or are all parallel, of which the inner ones `suit`.
+fn nest<'a>(stmt: &'a Stmt, facts: &Facts, suits: &dyn Fn(&Loop) -> bool) -> Vec<&'a Loop> {
+    band(stmt, |each, outer| {
+        let is_inner = |first: &&Loop| {
+            first.mapping == each.mapping
+                && suits(each)
+                && facts.proves(&(&each.count - 1))
+                && !outer.iter().any(|it| each.count.mentions(it.var))
+        };
+        matches!(each.mapping, Mapping::Folding | Mapping::Parallel)
+            && each.hints == Hints::default()
+            && outer.first().is_none_or(is_inner)
+    })
 }

@@ -16,6 +16,7 @@ mod resident;
 mod short_rows;
 mod steps;
 mod transpose;
+pub mod walks;
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -25,20 +26,16 @@ use nestrel_dsl::{Error, ErrorKind, Result};
 use self::placement::{Place, outermost};
 use super::fold::chain::{self, Chain};
 use super::fold::team::Team;
-use super::fold::{bins, chunks};
+use super::fold::{bins, chunks, crew};
 use super::product;
 use super::tile::Worker;
 use crate::analysis::band::{band, is_free};
 use crate::analysis::coverage::filled;
-use crate::analysis::effects::is_loop;
 use crate::analysis::facts::Facts;
 use crate::context::Context;
 use crate::edit::band::Band;
 use crate::edit::{for_loop, rewrite_downwards, serialise, with_body};
 use crate::machine::WARP;
-
-/// With fewer threads than this on each multiprocessor, each has to hide its own latency.
-const FEW_THREADS: f64 = 256.0;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
@@ -50,8 +47,7 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
         rewrite_downwards(body, &mut facts.clone(), &mut |stmt, facts, out| {
             out.push(Band::join_folds(stmt, program, facts))
         });
-        Mapper { program, context, facts: &mut facts, team: None, filled, repeats: false }
-            .host(body)
+        Mapper { program, context, facts: &mut facts, team: None, filled }.host(body)
     })
 }
 
@@ -74,8 +70,6 @@ struct Mapper<'a> {
     team: Option<Team>,
     /// The arrays that have no unwritten element when they are first read.
     filled: BTreeSet<ArrayId>,
-    /// Whether the statement that is being mapped lies in a loop of the host.
-    repeats: bool,
 }
 
 fn asks(kind: &StmtKind, mapping: Mapping) -> bool {
@@ -115,7 +109,7 @@ impl Mapper<'_> {
 
     fn host(&mut self, block: &mut Block) -> Result<()> {
         let mut statements = VecDeque::from(std::mem::take(block));
-        let joins_steps = self.repeats && self.context.target.gpu().is_some();
+        let joins_steps = self.context.machine.is_some();
         loop {
             if let Some((ahead, steps)) =
                 joins_steps.then(|| self.small_steps(&mut statements)).flatten()
@@ -145,6 +139,8 @@ impl Mapper<'_> {
             each.hints.mapping == Some(Mapping::Blocks) || leading && is_free(each)
         });
         let depth = loops.len();
+        let last = loops.last().and_then(|each| each.body.last()).map(|stmt| &stmt.kind);
+        let is_seldom = matches!(last, Some(StmtKind::For(each)) if each.hints.seldom);
         if matches!(&stmt.kind, StmtKind::For(each) if !each.hints.tile.is_empty()) {
             return self.tiled(&stmt, out).map(|()| Block::new());
         }
@@ -162,6 +158,11 @@ impl Mapper<'_> {
             )
         {
             return Ok(nest);
+        }
+        if let Some(Chain { mut set_up, kernel, .. }) = self.crews(&stmt, depth) {
+            self.host(&mut set_up)?;
+            out.extend(set_up.into_iter().chain([kernel]));
+            return Ok(Block::new());
         }
         let (place, chunk) = self.choose(&stmt, depth);
         if place == Place::Chain
@@ -182,10 +183,7 @@ impl Mapper<'_> {
                 if let StmtKind::For(each) = &mut stmt.kind {
                     each.mapping = Mapping::Serial;
                 }
-                let outside = self.repeats;
-                self.repeats |= is_loop(&stmt.kind);
                 self.nested(&mut stmt, Self::host)?;
-                self.repeats = outside;
                 out.push(stmt);
             }
             Place::Threads if depth == 0 => {
@@ -200,6 +198,10 @@ impl Mapper<'_> {
                 serialise(std::slice::from_mut(&mut stmt));
                 out.push(stmt);
             }
+            Place::Threads if is_seldom => {
+                out.push(Band::take(&stmt, depth, self.program, self.facts).plain())
+            }
+            Place::Threads if on_gpu && self.stages_rows(&stmt, depth, out) => {}
             Place::Threads if on_gpu && self.transposes(&stmt, depth, out) => {}
             Place::Threads if on_gpu && self.collects_rows(&stmt, depth, out).is_some() => {}
             Place::Threads => {
@@ -222,14 +224,27 @@ impl Mapper<'_> {
         Ok(Block::new())
     }
 
+    /// The band at `stmt` with several blocks for each point, if that suits it.
+    fn crews(&mut self, stmt: &Stmt, depth: usize) -> Option<Chain> {
+        let outer = band(stmt, |each, outer| outer.len() < depth && is_free(each));
+        let is_row = |stmt: &&Stmt| is_parallel(&stmt.kind);
+        let mut body =
+            outer.last().filter(|last| last.body.iter().filter(is_row).count() > 1)?.body.clone();
+        self.context.machine.as_ref()?;
+        let mark = self.facts.mark();
+        outer.iter().for_each(|each| self.facts.count(each.var, &each.count));
+        loops::join_rows(&mut body, self.program, self.facts);
+        self.facts.leave(mark);
+        crew::of(&outer, &body, stmt.at, self.context, self.program, self.facts)
+    }
+
     /// Gives each point, or each tile of points, of the first `depth` loops to one worker.
     fn spread(&mut self, stmt: &Stmt, depth: usize, worker: Worker, out: &mut Block) {
         let mut band = Band::take(stmt, depth, self.program, self.facts);
         let names = band.names();
-        let gpu = self.context.target.gpu().filter(|_| worker == Worker::Grid);
-        if gpu.is_some_and(|gpu| {
-            band.points(self.facts) < FEW_THREADS * f64::from(gpu.multiprocessors)
-        }) {
+        let machine = self.context.machine.as_ref().filter(|_| worker == Worker::Grid);
+        // With few threads, each has to hide its own latency.
+        if machine.is_some_and(|machine| band.points(self.facts) < machine.ample_threads() / 4.0) {
             let mark = band.enter(self.facts);
             loops::batch_recurrences(&mut band.body, self.program, self.facts);
             self.facts.leave(mark);

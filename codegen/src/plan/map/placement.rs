@@ -1,7 +1,6 @@
 //! Estimates whether a nest runs soonest with a thread for each point, with a block for each, or
 //! from a loop on the host, and whether an accumulation in it should be cut into chunks first.
 
-use nestrel_dsl::Gpu;
 use nestrel_dsl::ir::*;
 
 use super::block::SHORT;
@@ -9,20 +8,16 @@ use super::{Mapper, asks, asks_for_blocks, is_parallel};
 use crate::analysis::band::band;
 use crate::analysis::effects::{Effects, access_of, contains, is_loop, is_register};
 use crate::analysis::facts::{Facts, inspect};
+use crate::analysis::folds::Folds;
 use crate::analysis::layout::offset;
 use crate::analysis::work::{own_cost, total, trips, work};
-use crate::machine::{MAX_THREADS, SCRATCH_BYTES, WARP};
+use crate::machine::{
+    BARRIER, LAUNCH, MAX_THREADS, Machine, SCRATCH_BYTES, STEP, UNCOALESCED, WARP,
+};
 use crate::plan::fold::chunks;
 
-/// Cycles from one operation of a lone thread to its next.
-const LATENCY: f64 = 6.0;
-/// Cycles that a launch costs, and that threads take to wait for each other and combine.
-const LAUNCH: f64 = 5000.0;
-const BARRIER: f64 = 200.0;
 /// The operations that it costs each thread to join in one parallel loop.
 const JOINING: f64 = 40.0;
-/// How much slower memory is when neighbouring threads touch elements far apart.
-const UNCOALESCED: f64 = 8.0;
 /// Operations that are worth sharing out among the CPU's cores, and that are worth a block.
 const CPU_GRAIN: f64 = 20_000.0;
 const BLOCK_GRAIN: f64 = 16_384.0;
@@ -86,14 +81,14 @@ impl Mapper<'_> {
             starts,
             widest,
         };
-        let choice = match self.context.target.gpu().cloned() {
+        let choice = match self.context.machine.clone() {
             _ if asked => (Place::Blocks, None),
             _ if Effects::of(body, self.program).waits && stmt.blocks().next().is_some() => {
                 (Place::Host, None)
             }
             _ if contains(body, &asks_for_blocks) => (Place::Host, None),
             _ if self.sizes_a_temporary(stmt, depth) => (Place::Host, None),
-            Some(gpu) => self.on_gpu(&nest, depth, &gpu),
+            Some(machine) => self.on_gpu(&nest, depth, &machine),
             None => self.on_cpu(&nest, depth),
         };
         self.facts.leave(mark);
@@ -151,7 +146,12 @@ impl Mapper<'_> {
         (if inner_is_wider { Place::Host } else { Place::Threads }, chunk)
     }
 
-    fn on_gpu(&mut self, nest: &Nest<'_>, depth: usize, gpu: &Gpu) -> (Place, Option<i128>) {
+    fn on_gpu(
+        &mut self,
+        nest: &Nest<'_>,
+        depth: usize,
+        machine: &Machine,
+    ) -> (Place, Option<i128>) {
         let Nest { points, body, work, starts, widest, .. } = *nest;
         let fold = chunks::candidate(body, self.program).map(|(_, each)| each);
         let wants_threads = |body| {
@@ -170,8 +170,7 @@ impl Mapper<'_> {
         } else if starts == 0.0 {
             return (Place::Threads, None);
         }
-        let (multiprocessors, cores) =
-            (f64::from(gpu.multiprocessors), f64::from(gpu.multiprocessors) * 128.0);
+        let (multiprocessors, cores) = (machine.multiprocessors, machine.cores());
         let (accesses, mut shares) = self.scattering(nest);
         shares[0] *= (widest / f64::from(WARP)).min(1.0);
         let [by_threads, by_blocks] = shares.map(|share| 1.0 + (UNCOALESCED - 1.0) * share);
@@ -181,25 +180,24 @@ impl Mapper<'_> {
         let shares_loads = if nest.counters.len() > 1 { 0.5 } else { 1.0 };
         let width = (widest / 4.0).clamp(WARP.into(), MAX_THREADS.into());
         let in_block = span(body, width, self.program, self.facts) * by_blocks;
-        let on_card = span(body, cores * LATENCY, self.program, self.facts) * by_blocks;
+        let on_card = span(body, cores * STEP, self.program, self.facts) * by_blocks;
         let times = [
             (
                 Place::Threads,
-                (work * LATENCY)
+                (work * STEP)
                     .max(work * points * by_threads * shares_loads / cores)
                     .max(least[0] * shares_loads),
             ),
             (
                 Place::Blocks,
-                (in_block * LATENCY + (starts + 2.0) * BARRIER)
+                (in_block * STEP + (starts + 2.0) * BARRIER)
                     .max((in_block + starts * JOINING) * points * width / cores)
                     .max(least[1]),
             ),
             (
                 Place::Host,
                 points
-                    * (starts * LAUNCH * if fold.is_some() { 2.0 } else { 1.0 }
-                        + on_card * LATENCY),
+                    * (starts * LAUNCH * if fold.is_some() { 2.0 } else { 1.0 } + on_card * STEP),
             ),
         ];
         let folds_itself = depth == 0 && fold.is_some();
@@ -214,8 +212,7 @@ impl Mapper<'_> {
         if folds_itself && inner > length * f64::from(MAX_THREADS) && length < multiprocessors {
             place = Place::Host;
         }
-        let scans = crate::analysis::folds::folds(&each.body, self.program)
-            .is_some_and(|found| found.observed);
+        let scans = Folds::of(&each.body, self.program).is_some_and(|found| found.observed);
         let mark = self.facts.mark();
         self.facts.count(each.var, &each.count);
         let own_work = length * crate::analysis::work::work(&each.body, self.program, self.facts);
@@ -307,7 +304,7 @@ pub fn outermost(block: &[Stmt], facts: &mut Facts, visit: &mut impl FnMut(f64))
 }
 
 /// The operations that the busiest of `width` threads runs, if they share each parallel band.
-fn span(block: &[Stmt], width: f64, program: &Program, facts: &mut Facts) -> f64 {
+pub fn span(block: &[Stmt], width: f64, program: &Program, facts: &mut Facts) -> f64 {
     let mut sum = 0.0;
     for stmt in block {
         let (trips, mark) = (trips(stmt, facts), facts.enter(stmt, 0));

@@ -1,4 +1,4 @@
-//! Finds neighbouring steps of a host loop that are each too small to be worth a launch, so that
+//! Finds neighbouring steps of the host that are each too small to be worth a launch, so that
 //! one block can run them all.
 //!
 //! ```text

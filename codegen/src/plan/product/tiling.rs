@@ -9,7 +9,7 @@ use super::factor;
 use crate::analysis::effects::Effects;
 use crate::analysis::facts::Facts;
 use crate::context::Context;
-use crate::machine::WARP;
+use crate::machine::{BARRIER, LAUNCH, MEMORY_LATENCY, Machine, WARP};
 use crate::raise::contraction::Product;
 use crate::raise::contraction::piece::points;
 
@@ -95,12 +95,8 @@ const DOUBLES: &[Shape] = &[
     (Unit::Thread, [32, 64, 16], [2, 2], 3, 4, 35.0),
 ];
 
-/// Bytes a cycle that reach a multiprocessor from the second-level cache, and from memory.
-const CACHE_RATE: f64 = 52.0;
-const MEMORY_RATE: f64 = 12.0;
-/// Cycles that another launch costs, and that a load takes.
-const LAUNCH: f64 = 4000.0;
-const LATENCY: f64 = 1000.0;
+/// From the start of a copy until the multiplications can use it.
+const LATENCY: f64 = MEMORY_LATENCY + 2.0 * BARRIER;
 /// The fewest steps in a part of the depth, and the most sums that all parts may leave.
 const PART_STEPS: f64 = 4.0;
 const MAX_PARTIALS: i128 = 1 << 28;
@@ -141,6 +137,11 @@ impl fmt::Display for Plan {
     }
 }
 
+/// Integers of eight bytes take as long as Hopper's doubles.
+fn lanes(ty: Type, machine: &Machine) -> f64 {
+    machine.lanes_for(ty) / if ty.bytes() == 8 && !ty.is_float() { 2.0 } else { 1.0 }
+}
+
 /// The batch, the rows, the columns and the depth.
 pub fn sizes(product: &Product, facts: &Facts) -> [f64; 4] {
     let [rows, columns, depth] = product.extents();
@@ -150,14 +151,15 @@ pub fn sizes(product: &Product, facts: &Facts) -> [f64; 4] {
 /// The time that the product would take with a few results for each thread, and no shared memory.
 pub fn cycles_without_tiles(product: &Product, facts: &Facts, context: &Context) -> f64 {
     let [batch, rows, columns, depth] = sizes(product, facts);
-    let multiprocessors = context.target.gpu().map_or(1.0, |gpu| gpu.multiprocessors.into());
-    let rate = if product.sum.ty.bytes() == 4 { 52.0 } else { 24.0 };
+    let Some(machine @ Machine { multiprocessors, .. }) = &context.machine else { return 0.0 };
+    let share = if product.sum.ty.bytes() == 4 { 52.0 / 128.0 } else { 24.0 / 64.0 };
+    let rate = share * lanes(product.sum.ty, machine);
     LATENCY + batch * rows * columns * depth / rate / multiprocessors
 }
 
 /// Every plan that the target can run, the quickest first.
 pub fn ranked(product: &Product, program: &Program, facts: &Facts, context: &Context) -> Vec<Plan> {
-    let Some(gpu) = context.target.gpu() else { return Vec::new() };
+    let Some(machine @ Machine { gpu, .. }) = &context.machine else { return Vec::new() };
     let (ty, hopper) = (product.ty, gpu.arch == 90 && !context.choices.portable);
     let shapes = match ty {
         Type::F32 if program[product.at].floats.tf32 => TF32,
@@ -167,13 +169,13 @@ pub fn ranked(product: &Product, program: &Program, facts: &Facts, context: &Con
     };
     let in_bulk = (0..2).all(|side| factor::suits_copy_engine(product, side, program, facts));
     let ([batch, rows, columns, depth], bytes) = (sizes(product, facts), ty.bytes() as f64);
-    let multiprocessors = f64::from(gpu.multiprocessors);
+    let multiprocessors = machine.multiprocessors;
     let results = batch * rows * columns;
     let (mut traffic, mut packing) = (results * bytes, 0.0);
     for side in 0..2 {
         let size = factor::elements(product, side, program, facts) * bytes;
         if factor::needs_packing(product, side, program, facts) {
-            packing += LAUNCH + 2.0 * size / MEMORY_RATE / multiprocessors;
+            packing += LAUNCH + 2.0 * size / machine.memory_rate / multiprocessors;
         }
         let mut sources = Effects::of(&product.factors[side].code, program).reads.into_iter();
         traffic += sources
@@ -186,6 +188,17 @@ pub fn ranked(product: &Product, program: &Program, facts: &Facts, context: &Con
 
     let timed = |&(unit, tile, warps, stages, resident, rate): &Shape, parts: i128| {
         let plan = Plan { unit, tile, warps, stages, resident, parts, cycles: 0.0 };
+        // Warps get half of Hopper's tensor cores at best, and all of another card's.
+        let rate = rate
+            * match unit {
+                Unit::Warp if ty.bytes() < 8 => (machine.tensor_rate / 1024.0).min(1.0),
+                Unit::Warp | Unit::Thread => {
+                    lanes(ty, machine) / if ty.bytes() == 8 { 64.0 } else { 128.0 }
+                }
+                Unit::Group | Unit::Bulk => 1.0,
+            };
+        let room =
+            machine.resident_blocks(plan.threads() as f64, 1.0, plan.shared_bytes(ty) as f64);
         let [down, across, step] = tile.map(|size| size as f64);
         let steps = (depth / step / parts as f64).ceil();
         let is_legal = plan.shared_bytes(ty) <= gpu.shared_bytes_per_block.into()
@@ -201,17 +214,18 @@ pub fn ranked(product: &Product, program: &Program, facts: &Facts, context: &Con
             };
         let tiles = batch * (rows / down).ceil() * (columns / across).ceil() * parts as f64;
         let each = (tiles / multiprocessors).ceil();
-        let together = each.min(resident as f64);
+        let together = each.min(resident as f64).min(room);
         // With one warp for each of its four schedulers, a multiprocessor often waits.
         let waits =
             if !plan.in_groups() && together * plan.threads() as f64 <= 128.0 { 1.3 } else { 1.0 };
         let one_step = (waits * down * across * step / rate)
-            .max((down.min(rows) + across.min(columns)) * step * bytes / CACHE_RATE)
+            .max((down.min(rows) + across.min(columns)) * step * bytes / machine.cache_rate)
             .max(LATENCY / (stages - 1) as f64 / together);
         let ends = (2.0 * LATENCY + down * across / 10.0) / together;
         let joining = (parts > 1)
-            .then(|| LAUNCH + 8.0 * results * parts as f64 / MEMORY_RATE / multiprocessors);
-        let limits = [each * (steps * one_step + ends), traffic / MEMORY_RATE / multiprocessors];
+            .then(|| LAUNCH + 8.0 * results * parts as f64 / machine.memory_rate / multiprocessors);
+        let limits =
+            [each * (steps * one_step + ends), traffic / machine.memory_rate / multiprocessors];
         let cycles = limits.iter().map(|cycles| cycles.powi(4)).sum::<f64>().powf(0.25);
         is_legal.then_some(Plan { cycles: cycles + packing + joining.unwrap_or(0.0), ..plan })
     };

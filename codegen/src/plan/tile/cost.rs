@@ -3,7 +3,6 @@
 //! A multiprocessor issues four instructions a cycle, serves one cache line a cycle, and is fed
 //! from further away at a fixed rate. Its resident warps hide one another's latency.
 
-use nestrel_dsl::Target;
 use nestrel_dsl::ir::*;
 
 use super::Worker;
@@ -11,7 +10,10 @@ use super::body::Body;
 use super::profile::{Profile, Stream};
 use crate::analysis::facts::Facts;
 use crate::edit::band::Band;
-use crate::machine::{MAX_THREADS, VECTOR_BYTES, WARP};
+use crate::machine::{
+    BANK_BYTES, CACHE_LATENCY, LINE_BYTES, MAX_THREADS, MEMORY_LATENCY, Machine, SECTOR_BYTES,
+    VECTOR_BYTES, WARP,
+};
 
 /// Limits on one tile.
 const MAX_POINTS: i128 = 64;
@@ -19,18 +21,10 @@ const MAX_ACCUMULATORS: usize = 64;
 const MAX_CPU_ACCUMULATORS: usize = 12;
 const MAX_STATEMENTS: usize = 12_000;
 
-const LINE_BYTES: i64 = 128;
-const SECTOR_BYTES: i64 = 32;
-const BANK_BYTES: i64 = 4;
-/// Bytes a cycle that reach a multiprocessor from beyond its own cache.
-const FEED_RATE: f64 = 20.0;
+/// How much faster than from memory data arrive, since neighbours find some in the second cache.
+const REUSE: f64 = 5.0 / 3.0;
 /// An array of this size stays in that cache.
 const CACHED_BYTES: f64 = 64.0 * 1024.0;
-/// Cycles that a load takes the first time, and in later rounds of a loop.
-const FIRST_LATENCY: f64 = 600.0;
-const LATENCY: f64 = 150.0;
-/// The threads that keep a multiprocessor busy when each waits for memory.
-const AMPLE_THREADS: f64 = 1024.0;
 /// The threads over which reuse is counted.
 const NEIGHBOURS: usize = 128;
 /// The lanes of the CPU's vectors.
@@ -52,6 +46,7 @@ struct Model<'a> {
     band: &'a Band,
     counts: Vec<f64>,
     worker: Worker,
+    machine: Option<&'a Machine>,
     multiprocessors: f64,
     clamps: bool,
 }
@@ -70,7 +65,7 @@ pub fn best(
     bodies: &[Body],
     worker: Worker,
     rank: usize,
-    target: &Target,
+    machine: Option<&Machine>,
     program: &Program,
     facts: &mut Facts,
 ) -> Plan {
@@ -78,10 +73,10 @@ pub fn best(
         band,
         counts: band.axes.iter().map(|axis| facts.estimate(&axis.count).max(1.0)).collect(),
         worker,
-        multiprocessors: target
-            .gpu()
+        machine,
+        multiprocessors: machine
             .filter(|_| worker == Worker::Grid)
-            .map_or(1.0, |gpu| gpu.multiprocessors.into()),
+            .map_or(1.0, |it| it.multiprocessors),
         clamps: band.repeats_last_point(program),
     };
     let profiles: Vec<_> =
@@ -120,6 +115,10 @@ pub fn best(
 }
 
 impl Model<'_> {
+    fn resident_threads(&self) -> f64 {
+        self.machine.map_or(2048.0, |machine| machine.gpu.threads_per_multiprocessor.into())
+    }
+
     fn divides(&self, axis: usize, size: i128) -> bool {
         self.band.axes[axis].count.exact_div(&size.into()).is_some()
     }
@@ -128,7 +127,8 @@ impl Model<'_> {
     /// under a branch or in a loop cost more in lost threads than they save.
     fn has_threads_to_spare(&self) -> bool {
         self.counts.last().is_some_and(|&row| row >= f64::from(MAX_THREADS))
-            && self.counts.iter().product::<f64>() >= AMPLE_THREADS * self.multiprocessors
+            && self.counts.iter().product::<f64>()
+                >= self.resident_threads() / 2.0 * self.multiprocessors
     }
 
     /// The tiles worth weighing: along one axis or two, and within the limits.
@@ -349,7 +349,7 @@ impl Model<'_> {
             } else {
                 0.0
             };
-            fed += stream.runs * bytes / FEED_RATE;
+            fed += stream.runs * bytes / (REUSE * self.machine.map_or(1.0, |it| it.memory_rate));
         }
         self.time(profile, &plan.tile, load, lines, fed, idle)
     }
@@ -376,11 +376,17 @@ impl Model<'_> {
                 * code_size;
         }
         let warps = (workers / f64::from(WARP) / self.multiprocessors).ceil();
-        let most = if self.worker == Worker::Block { f64::from(MAX_THREADS / WARP) } else { 64.0 };
+        let most = if self.worker == Worker::Block {
+            f64::from(MAX_THREADS)
+        } else {
+            self.resident_threads()
+        } / f64::from(WARP);
         let resident = (2048.0 / load.registers).floor().min(most);
-        let alone = 2.0 * load.instructions + lines + FIRST_LATENCY + profile.rounds * LATENCY;
+        let alone =
+            2.0 * load.instructions + lines + MEMORY_LATENCY + profile.rounds * CACHE_LATENCY;
         let limits = [
-            (warps / 4.0).ceil() * load.instructions,
+            (warps / self.machine.map_or(4.0, |it| it.lanes / f64::from(WARP))).ceil()
+                * load.instructions,
             warps * lines,
             warps * fed,
             alone * (warps / resident).max(1.0),

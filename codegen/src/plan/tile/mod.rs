@@ -14,7 +14,7 @@ use crate::analysis::effects::{contains, is_loop};
 use crate::analysis::facts::Facts;
 use crate::context::Context;
 use crate::edit::band::{Axis, Band};
-use crate::edit::{Renaming, Writer, serialise};
+use crate::edit::{Renaming, Writer, expand_folds, serialise};
 use crate::prove::{dead_code, simplify};
 
 /// How many points of the innermost loop a core takes at a time, if the body has no loop.
@@ -75,6 +75,7 @@ impl Band {
         out: &mut Block,
     ) -> String {
         serialise(&mut self.body);
+        expand_folds(&mut self.body, program);
         self.collapse(program, facts);
         let mapping = if worker == Worker::Block { Mapping::Threads } else { Mapping::Parallel };
         if worker == Worker::Core && !contains(&self.body, &is_loop) {
@@ -87,7 +88,8 @@ impl Band {
         let interior = self.interior(program, facts);
         let bodies = body::variants(&interior, worker, program, facts);
         let rank = context.choices.pick(ALTERNATIVES, 0);
-        let plan = cost::best(&self, &bodies, worker, rank, &context.target, program, facts);
+        let plan =
+            cost::best(&self, &bodies, worker, rank, context.machine.as_ref(), program, facts);
         facts.leave(mark);
         let how = self.describe(&plan, worker);
         let mut tiled = self.tiled(&plan, &bodies[plan.body].code, program);

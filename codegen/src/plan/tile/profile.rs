@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use crate::analysis::effects::{access_of, for_each_use, is_register};
 use crate::analysis::facts::Facts;
-use crate::analysis::layout::offset;
+use crate::analysis::layout::{offset, usual_slope};
 use crate::analysis::work::{own_cost, size, trips};
 use crate::edit::band::{Axis, Band};
 
@@ -138,9 +138,9 @@ impl Profiler<'_> {
         offset.for_each_var(&mut |var| {
             indirect |= self.depends.get(&var).filter(|_| !is_axis(var)).unwrap_or(&0)
         });
-        let stride = |(position, axis): (usize, &Axis)| match offset.linear_in(axis.var) {
+        let stride = |(position, axis): (usize, &Axis)| match usual_slope(offset, axis.var) {
             _ if indirect >> position.min(31) & 1 == 1 => SCATTERED * (position as i64 + 1),
-            Some((slope, _)) => match slope.as_constant() {
+            Some(slope) => match slope.as_constant() {
                 Some(stride) => stride as i32 as i64,
                 None => {
                     let multiple = gcd(gcd(slope.content(), slope.constant_part()), 16) as i64;

@@ -46,7 +46,7 @@ impl Band {
     }
 
     /// Joins neighbouring axes that the body uses only as the digits of one number.
-    pub(super) fn collapse(&mut self, program: &mut Program, facts: &Facts) {
+    pub fn collapse(&mut self, program: &mut Program, facts: &Facts) {
         for position in (1..self.axes.len()).rev() {
             let (outer, inner) = (&self.axes[position - 1], &self.axes[position]);
             if facts.range(&inner.count).min >= 0

@@ -17,7 +17,9 @@ impl Simplifier<'_> {
         if let Some(operand) = self.identity(ty, op, &operands) {
             return Folded::Operand(operand);
         }
-        match self.rewrite(op, &operands, at, out).or_else(|| self.lift(ty, op, &operands)) {
+        let simpler =
+            self.rewrite(op, &operands, at, out).or_else(|| self.euclidean(ty, op, &operands));
+        match simpler.or_else(|| self.lift(ty, op, &operands)) {
             Some(simpler) => self.fold(ty, simpler, at, out),
             None => Folded::Rvalue(Rvalue::Op(op, operands)),
         }

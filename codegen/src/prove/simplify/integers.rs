@@ -12,9 +12,24 @@ impl Simplifier<'_> {
         let known = value.as_var().and_then(|var| self.facts.range_of(var).as_constant());
         match (known, self.facts.definition(value)) {
             (Some(constant), _) => constant.into(),
-            (_, Some(Rvalue::Index(index))) if index.size() <= MAX_INLINED_INDEX => index.clone(),
+            (_, Some(Rvalue::Index(index)))
+                if index.size() <= MAX_INLINED_INDEX && self.nested_extremes(index) < 2 =>
+            {
+                index.clone()
+            }
             _ => value.into(),
         }
+    }
+
+    /// How deep the minima and maxima of data nest. In a sorting network they would without end.
+    fn nested_extremes(&self, index: &Index) -> usize {
+        let depth = |atom: &Atom| {
+            let is_own = matches!(atom, Atom::Min(_) | Atom::Max(_))
+                && atom.operands().iter().all(|it| !self.is_counted(it));
+            usize::from(is_own)
+                + atom.operands().iter().map(|it| self.nested_extremes(it)).max().unwrap_or(0)
+        };
+        index.atoms().map(depth).max().unwrap_or(0)
     }
 
     pub(super) fn index(&self, index: &Index) -> Index {
@@ -98,11 +113,18 @@ impl Simplifier<'_> {
             Op::Lt => return Some(Rvalue::NonNegative(b - a - 1)),
             Op::Le => return Some(Rvalue::NonNegative(b - a)),
             Op::Eq => return Some(Rvalue::IsZero(a - b)),
+            Op::Ne if self.facts.refutes(&[&a - &b]) => return Some(Rvalue::IsZero(Index::ZERO)),
             Op::Cast | Op::Bitcast => a,
             Op::Add => a + b,
             Op::Sub => a - b,
             Op::Mul if a.size() * b.size() <= MAX_INLINED_INDEX => a * b,
             Op::Neg => -a,
+            Op::Abs if self.facts.proves(&a) => a,
+            Op::Min | Op::Max
+                if ty != Type::U64 && !self.is_counted(&a) && !self.is_counted(&b) =>
+            {
+                return None;
+            }
             Op::Min => a.minimum(&b),
             Op::Max => a.maximum(&b),
             Op::Div if divides() => a.floor_div(&b),
@@ -119,6 +141,26 @@ impl Simplifier<'_> {
             || range.is_bounded()
                 && self.facts.proves_below(&(&index - min), &(max - min + 1).into());
         (fits && index.size() <= MAX_INLINED_INDEX).then(|| Rvalue::Index(self.index(&index)))
+    }
+
+    /// `rem_euclid`, which mends the sign of a remainder, as the index that it is.
+    pub(super) fn euclidean(&mut self, ty: Type, op: Op, operands: &[Value]) -> Option<Rvalue> {
+        let (Op::Select, &[is_negative, mended, rest]) = (op, operands) else { return None };
+        let Rvalue::Op(Op::Rem, parts) = self.facts.definition(rest).filter(|_| ty.is_signed())?
+        else {
+            return None;
+        };
+        let (dividend, divisor) = (self.exact(parts[0]), self.exact(parts[1]));
+        let sum = match self.facts.definition(mended)? {
+            Rvalue::Op(Op::Add, terms) => self.exact(terms[0]) + self.exact(terms[1]),
+            _ => self.exact(mended),
+        };
+        let is_mended = *self.facts.definition(is_negative)?
+            == Rvalue::NonNegative(-Index::from(rest) - 1)
+            && sum == Index::from(rest) + &divisor
+            && self.facts.proves(&(&divisor - 1));
+        (is_mended && dividend.size() + divisor.size() <= MAX_INLINED_INDEX / 4)
+            .then(|| Rvalue::Index(dividend.floor_mod(&divisor)))
     }
 
     /// Whether an index is made of counters and sizes, and is not just data.

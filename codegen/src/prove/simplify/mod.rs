@@ -19,7 +19,7 @@ use nestrel_dsl::ir::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::analysis::counters::{MAX_COUNTER, counters};
-use crate::analysis::effects::Effects;
+use crate::analysis::effects::{Effects, contains, is_register};
 use crate::analysis::facts::Facts;
 use crate::analysis::interval::Interval;
 use crate::context::Context;
@@ -28,6 +28,8 @@ use crate::scoped::Scoped;
 
 /// The largest index that is copied into those that use it.
 const MAX_INLINED_INDEX: usize = 48;
+/// The longest table whose range of values is worked out.
+const MAX_SCANNED_BYTES: usize = 1024;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
@@ -194,10 +196,24 @@ impl Simplifier<'_> {
         if self.counters.contains(&from.array) {
             self.facts.set_range(var, Interval { min: 0, max: MAX_COUNTER });
         }
+        if let Some(range) = self.table_range(from.array) {
+            let zero = Interval { min: 0, max: 0 };
+            self.facts.set_range(var, if mask == Value::TRUE { range } else { range.union(zero) });
+        }
         if mask != Value::TRUE {
             self.masks.insert(var, mask);
         }
         out.push(StmtKind::Load { var, from, mask }.at(at));
+    }
+
+    /// What a short table of integers holds.
+    fn table_range(&self, array: ArrayId) -> Option<Interval> {
+        let Array { ty, origin: Origin::Table(bytes), .. } = &self.program[array] else {
+            return None;
+        };
+        (ty.is_integer() && bytes.len() <= MAX_SCANNED_BYTES).then_some(())?;
+        let entries = bytes.chunks(ty.bytes()).map(|bytes| scalar(*ty, bytes).as_int());
+        entries.map(|entry| Interval { min: entry, max: entry }).reduce(Interval::union)
     }
 
     fn table_entry(&self, access: &Access) -> Option<Value> {
@@ -205,13 +221,19 @@ impl Simplifier<'_> {
         let Origin::Table(bytes) = &array.origin else { return None };
         let position = usize::try_from(array.offset(&access.index).as_constant()?).ok()?;
         let element = bytes.chunks(array.ty.bytes()).nth(position)?;
-        let bits = element.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-        Some(Scalar { ty: array.ty, bits }.into())
+        Some(scalar(array.ty, element).into())
     }
 
     /// Any other statement, with or without blocks in it.
     fn compound(&mut self, mut stmt: Stmt, out: &mut Block) {
-        let written = Effects::of_stmt(&stmt, self.program).writes;
+        let Effects { writes: written, waits, .. } =
+            Effects::without_variables(std::slice::from_ref(&stmt));
+        if waits && contains(std::slice::from_ref(&stmt), &|kind| *kind == StmtKind::Barrier) {
+            // Behind a barrier, what other threads have written shows.
+            let arrays = (0..).map(ArrayId).zip(&self.program.arrays);
+            let common = arrays.filter(|(_, array)| !is_register(array)).map(|it| it.0);
+            self.forget(common.collect::<Vec<_>>());
+        }
         if !matches!(stmt.kind, StmtKind::If { .. }) {
             self.forget(written.iter().copied());
         }
@@ -239,6 +261,10 @@ impl Simplifier<'_> {
             out.push(stmt);
         }
     }
+}
+
+fn scalar(ty: Type, bytes: &[u8]) -> Scalar {
+    Scalar { ty, bits: bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte)) }
 }
 
 enum Folded {

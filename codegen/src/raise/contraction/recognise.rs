@@ -11,7 +11,7 @@ use crate::analysis::facts::Facts;
 use crate::analysis::layout::offset;
 use crate::analysis::work::size;
 use crate::edit::band::Band;
-use crate::edit::{Renaming, Writer, serialise};
+use crate::edit::{Renaming, Writer, expand_folds, serialise};
 
 /// The most statements in a nest, whose epilogue is written out for each of a thread's sums.
 const MAX_SIZE: usize = 400;
@@ -133,6 +133,7 @@ fn take_apart(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<P
         codes.each_ref().map(|code| !Effects::of(code, program).reads.is_disjoint(&effects.writes));
     let mut whole = band.body.clone();
     serialise(&mut whole);
+    expand_folds(&mut whole, program);
     let [first, second] = codes;
     let mut piece =
         |axes: [&Axes; 2], code| Piece::new(axes.map(Axes::clone), code, program, facts);

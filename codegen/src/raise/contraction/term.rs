@@ -108,8 +108,8 @@ impl Term {
                 self.conditions.extend(self.conjuncts(*condition));
                 then
             }
-            StmtKind::Store { to, value } if is_register(&program[to.array]) => {
-                return self.update(to, *value, stmt.at);
+            StmtKind::Fold(fold) if is_register(&program[fold.state[0]]) => {
+                return self.update(fold, stmt.at);
             }
             _ => return None,
         };
@@ -118,34 +118,34 @@ impl Term {
         self.nest(last, program, facts)
     }
 
-    fn update(&mut self, total: &Access, mut value: Value, at: SiteId) -> Option<Update> {
-        let loads = |stmt: &Stmt| match &stmt.kind {
-            StmtKind::Load { var, from, mask: Value::TRUE } if from == total => {
-                Some(Value::from(*var))
-            }
-            _ => None,
-        };
-        let old = self.definitions.iter().rev().find_map(|(stmt, _)| loads(stmt))?;
-        let skip = |this: &mut Self, value: &mut Value, otherwise: Value| {
-            while let Some((Op::Select, &[condition, taken, other])) = this.operation(*value)
-                && other == otherwise
-            {
-                this.conditions.extend(this.conjuncts(condition));
-                *value = taken;
-            }
-        };
-        skip(self, &mut value, old);
-        let (op, mut term) = match self.operation(value)? {
-            (Op::Fma, &[a, b, c]) if c == old => {
-                return Some(Update { total: total.clone(), op: Op::Add, factors: [a, b], at });
-            }
-            (op @ (Op::Add | Op::Sub), &[a, b]) if a == old => (op, b),
-            (Op::Add, &[a, b]) if b == old => (Op::Add, a),
-            _ => return None,
-        };
-        skip(self, &mut term, Scalar::zero(old.ty()).into());
-        let (Op::Mul, &[a, b]) = self.operation(term)? else { return None };
-        Some(Update { total: total.clone(), op, factors: [a, b], at })
+    fn update(&mut self, fold: &Fold, at: SiteId) -> Option<Update> {
+        let (Monoid::Op(Op::Add), &[mut term]) = (fold.monoid, &fold.with[..]) else { return None };
+        self.conditions
+            .extend(self.conjuncts(fold.when).into_iter().filter(|&it| it != Value::TRUE));
+        let mut op = Op::Add;
+        loop {
+            term = match self.operation(term)? {
+                (Op::Mul, &[a, b]) => {
+                    return Some(Update {
+                        total: Access::scalar(fold.state[0]),
+                        op,
+                        factors: [a, b],
+                        at,
+                    });
+                }
+                (Op::Neg, &[term]) => {
+                    op = if op == Op::Add { Op::Sub } else { Op::Add };
+                    term
+                }
+                (Op::Select, &[condition, term, zero])
+                    if zero == Scalar::zero(zero.ty()).into() =>
+                {
+                    self.conditions.extend(self.conjuncts(condition));
+                    term
+                }
+                _ => return None,
+            };
+        }
     }
 
     pub fn operation(&self, value: Value) -> Option<(Op, &[Value])> {

@@ -68,6 +68,7 @@ impl Recorder {
                 holds,
                 fault: Fault { kind, text: text.into() },
                 values,
+                guards_later_launches: false,
             }));
         }
     }

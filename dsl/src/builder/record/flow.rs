@@ -262,7 +262,7 @@ impl Recorder {
             self.push(Item::repetition(StmtKind::For(header).at(at), items));
             return Ok(());
         };
-        let Hints { mapping, tile, unroll } = &header.hints;
+        let Hints { mapping, tile, unroll, .. } = &header.hints;
         if mapping.is_some_and(|mapping| mapping != Mapping::Serial) || !tile.is_empty() {
             return refuse(
                 "a loop that `break` or `return` can end runs in order, so it cannot be parallel \

@@ -13,7 +13,7 @@ mod attention;
 mod dependent;
 mod irregular;
 #[path = "../../../../benches/bench/programs/kernels/mod.rs"]
-mod kernels;
+pub mod kernels;
 mod models;
 mod products;
 mod regular;

@@ -2,14 +2,6 @@
 
 use nestrel::prelude::*;
 
-/// Declares kernels, and the same text as plain functions in the module `plain`.
-macro_rules! both {
-    ($($items:tt)*) => {
-        gpu_kernel! { $($items)* }
-        pub mod plain { $($items)* }
-    };
-}
-
 both! {
     pub fn numbers(a: i32, b: i32, y: &mut [i32; 24]) {
         *y = [

@@ -12,27 +12,30 @@ use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 use rustc_hash::FxHashMap;
 
-use super::accumulate::other_conflicts;
+use super::folds::folded;
 use crate::analysis::band::band;
+use crate::analysis::definitions::Definitions;
 use crate::analysis::effects::{Effects, access_of, contains, for_each_use};
 use crate::analysis::facts::Facts;
-use crate::analysis::folds::{Definitions, combining};
+use crate::analysis::running::Running;
+use crate::analysis::transitions::{self, Expr, Rows, Step};
 use crate::context::Context;
 use crate::edit::{Renaming, Writer, for_each_nested, with_body};
 use crate::prove::dead_code;
 
-/// With this many iterations of parallel loops around it, a loop may as well stay in order.
-const AMPLE: f64 = 16_384.0;
-
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
-    with_body(program, |program, body| block(body, 1.0, program, &mut facts));
+    with_body(program, |program, body| {
+        block(body, [1.0, context.ample_workers()], program, &mut facts)
+    });
     Ok(())
 }
 
-fn block(block: &mut Block, workers: f64, program: &mut Program, facts: &mut Facts) {
+/// `workers` are the iterations of the parallel loops around `block`.
+fn block(block: &mut Block, [workers, ample]: [f64; 2], program: &mut Program, facts: &mut Facts) {
     for mut stmt in std::mem::take(block) {
-        let arrays = other_conflicts(&stmt, program, facts).unwrap_or_default();
+        let arrays =
+            folded(&stmt, Rows::default(), program, facts).map(|it| it.1).unwrap_or_default();
         if !arrays.is_empty() && free(&mut stmt, &arrays, workers > 1.0, program, facts, block) {
             block.push(stmt);
             continue;
@@ -43,9 +46,9 @@ fn block(block: &mut Block, workers: f64, program: &mut Program, facts: &mut Fac
             }
             _ => workers,
         };
-        if workers < AMPLE {
+        if workers < ample {
             for_each_nested(&mut stmt, facts, |inner, facts| {
-                self::block(inner, workers, program, facts)
+                self::block(inner, [workers, ample], program, facts)
             });
         }
         facts.pass(&stmt);
@@ -103,13 +106,9 @@ fn free(
 
 /// Replaces every load, change and store of an element of `array` with one atomic operation.
 fn make_atomic(block: &mut Block, array: ArrayId, program: &mut Program) -> bool {
-    let mut uses = FxHashMap::<Var, usize>::default();
-    walk(block, &mut |stmt| {
-        for_each_use(stmt, program, &mut |var| *uses.entry(var).or_default() += 1)
-    });
     let (mut ops, mut blocks) = (Vec::new(), vec![&mut *block]);
     while let Some(block) = blocks.pop() {
-        while let Some(op) = first_update(block, array, &uses, program) {
+        while let Some(op) = first_update(block, array, program) {
             ops.push(op);
         }
         blocks.extend(block.iter_mut().flat_map(Stmt::blocks_mut));
@@ -118,12 +117,7 @@ fn make_atomic(block: &mut Block, array: ArrayId, program: &mut Program) -> bool
     program[array].ty.bytes() >= 4 && ops.iter().all(|op| *op == ops[0]) && !contains(block, &plain)
 }
 
-fn first_update(
-    block: &mut Block,
-    array: ArrayId,
-    uses: &FxHashMap<Var, usize>,
-    program: &mut Program,
-) -> Option<Op> {
+fn first_update(block: &mut Block, array: ArrayId, program: &mut Program) -> Option<Op> {
     let touches = |stmt: &Stmt| {
         access_of(stmt).is_some_and(|(at, _)| at.array == array)
             && !matches!(stmt.kind, StmtKind::Atomic { .. })
@@ -135,77 +129,52 @@ fn first_update(
     else {
         return None;
     };
-    let (old, to, at) = (*old, to.clone(), block[store].at);
-    let change = (load..store).find(
-        |&at| matches!(block[at].kind, StmtKind::Let { var, .. } if Value::from(var) == *value),
-    )?;
-    let StmtKind::Let { var: new, value: rvalue } = block[change].kind.clone() else { return None };
-    let between = Effects::of(&block[load + 1..store], program);
-    if *from != to || uses[&new] != 1 || between.touches(array) {
+    let (old, to, at, run) = (*old, to.clone(), block[store].at, &block[load..store]);
+    if *from != to || Effects::of(&run[1..], program).touches(array) {
         return None;
     }
-    let mut before = Block::new();
-    let mut out = Writer::new(program, &mut before, at);
-    let (op, operand) = operand_of(&rvalue, old, &mut out)?;
-    let floats = out.program[at].floats;
+    let running = Running::of(run, &[array].into(), program);
+    let runs = &|value| running.has(value);
+    let (op, steps) =
+        transitions::update([old.into(), *value], runs, &Definitions::of(run), program)?;
+    let floats = program[at].floats;
     if op == Op::Mul
         || old.ty.is_float() && (op != Op::Add || floats.strict || floats.deterministic)
     {
         return None;
     }
-    // Any other use of the old value may only check that a count does not overflow.
-    let overflow =
-        Rvalue::NonNegative(-Index::from(old) - Index::from(operand) + i128::from(u64::MAX));
-    let checked = old.ty == Type::U64 && operand.as_const().is_some() && uses[&old] == 2 && block[load..store].windows(2).any(|pair| {
-        matches!((&pair[0].kind, &pair[1].kind), (StmtKind::Let { var, value }, StmtKind::Check(check))
-            if *value == overflow && check.holds == (*var).into() && uses[var] == 1)
+    let (mut updates, mut uses) = (Block::new(), FxHashMap::<Var, usize>::default());
+    walk(block, &mut |stmt| {
+        for_each_use(stmt, program, &mut |var| *uses.entry(var).or_default() += 1)
     });
-    out.push(StmtKind::Atomic { old, op: AtomicOp::Apply(op), to, value: operand });
-    if checked {
+    let mut out = Writer::new(program, &mut updates, at);
+    // Any other use of the old value may only check that a count does not overflow.
+    if let [Step { when: Expr::Value(Value::TRUE), with }] = &steps[..]
+        && let Value::Const(by) = out.expr(&with[0])
+        && (op, old.ty, uses[&old], value.as_var().map(|new| uses[&new])) == (Op::Add, Type::U64, 2, Some(1))
+        && run.windows(2).any(|pair| {
+            let fits = Rvalue::NonNegative(-Index::from(old) - by.as_int() + i128::from(u64::MAX));
+            matches!((&pair[0].kind, &pair[1].kind), (StmtKind::Let { var, value }, StmtKind::Check(check))
+                if *value == fits && check.holds == (*var).into() && uses[var] == 1)
+        })
+    {
+        block[load].kind = StmtKind::Atomic { old, op: AtomicOp::Apply(op), to, value: by.into() };
         block.remove(store);
-        block.splice(load..=load, before);
-    } else if uses[&old] == 1 {
-        block.splice(store..=store, before);
-        block.remove(change);
-        block.remove(load);
-    } else {
-        return None;
+        return Some(op);
     }
-    Some(op)
-}
-
-/// The operation and the operand with which `rvalue` changes `old`.
-fn operand_of(rvalue: &Rvalue, old: Var, out: &mut Writer<'_>) -> Option<(Op, Value)> {
-    match rvalue {
-        Rvalue::Op(op, operands) if operands.len() == 2 => {
-            let position = operands.iter().position(|&operand| operand == old.into())?;
-            let (combined, operand) = (combining(*op, position)?, operands[1 - position]);
-            Some((
-                combined,
-                if *op == Op::Sub { out.op(old.ty, Op::Neg, &[operand]) } else { operand },
-            ))
-        }
-        Rvalue::Index(index) => {
-            let (op, operand) = match index.as_atom() {
-                Some(atom @ (Atom::Min(pair) | Atom::Max(pair))) => {
-                    pair.contains(&old.into()).then_some(())?;
-                    let op = if matches!(atom, Atom::Min(_)) { Op::Min } else { Op::Max };
-                    let ((min, max), other) =
-                        (old.ty.range(), &pair[0] + &pair[1] - Index::from(old));
-                    // Only the result is known to fit the element.
-                    let fitted = if op == Op::Min {
-                        other.minimum(&max.into())
-                    } else {
-                        other.maximum(&min.into())
-                    };
-                    (op, fitted)
-                }
-                _ => (Op::Add, index - Index::from(old)),
-            };
-            (!operand.mentions(old)).then(|| (op, out.index(old.ty, operand)))
-        }
-        _ => None,
+    for Step { when, with } in &steps {
+        let (when, value, old) = (out.expr(when), out.expr(&with[0]), out.program.new_var(old.ty));
+        out.guard(
+            when,
+            vec![StmtKind::Atomic { old, op: AtomicOp::Apply(op), to: to.clone(), value }.at(at)],
+        );
     }
+    let mut updated = block.clone();
+    updated.splice(store..=store, updates);
+    dead_code::block(&mut updated, program);
+    let is_needed =
+        contains(&updated, &|kind| matches!(kind, StmtKind::Load { var, .. } if *var == old));
+    (!is_needed).then(|| *block = updated).map(|()| op)
 }
 
 /// Appends a pass that finds which point of the nest stores each element of `arrays` last, and
@@ -279,5 +248,28 @@ fn replace_stores(
             Some(to) => replace(stmt.clone(), to, &mut Writer::new(program, block, stmt.at)),
             None => block.push(stmt),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::testing::only_where_right;
+
+    #[test]
+    fn an_update_by_key_is_of_the_old_element() {
+        let text = "
+            fn f<N>(keys: [u64; N], counts: [u32; 7], seen: [u32; N])
+              for i < N
+                key = keys[i]
+                old = counts[key]
+                new: u32 = Add(old, 3)
+                counts[key] = new
+                seen[i] = 1";
+        let misses = [
+            ("seen[i] = 1", "seen[i] = old"),
+            ("old = counts[key]", "old = counts[6 - key]"),
+            ("Add(old, 3)", "Sub(3, old)"),
+        ];
+        only_where_right(text, &[super::run], "atomic", &misses);
     }
 }

@@ -1,23 +1,35 @@
 //! The passes that take notes of what the others have decided.
 
+mod estimate;
+mod sample;
+mod timing;
+
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 use rustc_hash::FxHashMap;
 
-use crate::analysis::facts::{Facts, inspect};
-use crate::analysis::work::{trips, work};
+pub use self::timing::{least_time, parallel_share, times};
+use crate::analysis::facts::inspect;
 use crate::context::Context;
 use crate::loops::parallelise::obstacle;
 use crate::notes::{Explanation, SerialLoop, counter, push_new};
 
 /// Records why each loop that is still serial has to be.
 pub fn serial_loops(program: &mut Program, context: &mut Context) -> Result<()> {
+    let mut seldom = Vec::new();
     inspect(&program.body, &mut context.facts(program), &mut |stmt, facts| {
+        if sample::is_seldom(stmt) {
+            walk(std::slice::from_ref(stmt), &mut |inner| {
+                seldom.extend(counter(&inner.kind).map(|it| it.0))
+            });
+        }
         let parallel = matches!(&stmt.kind, StmtKind::For(each) if each.mapping != Mapping::Serial);
-        if let Some((var, name, _)) = counter(&stmt.kind).filter(|_| !parallel)
-            && let Some(dependence) = obstacle(stmt, program, facts)
+        if let Some((var, name, _)) =
+            counter(&stmt.kind).filter(|it| !parallel && !seldom.contains(&it.0))
+            && let Some((dependence, mend)) = obstacle(stmt, program, facts)
         {
             let Site { file, line, .. } = &program[stmt.at];
             let found = SerialLoop {
@@ -28,33 +40,9 @@ pub fn serial_loops(program: &mut Program, context: &mut Context) -> Result<()> 
             };
             let position = push_new(&mut context.notes.explanation.serial_loops, found);
             context.notes.serial.insert(var, position);
+            context.notes.mends.insert(position, mend);
         }
     });
-    Ok(())
-}
-
-/// Records how much of the mapped program is spread over threads.
-pub fn parallel_share(program: &mut Program, context: &mut Context) -> Result<()> {
-    fn spread(block: &[Stmt], program: &Program, facts: &mut Facts) -> f64 {
-        let mut sum = 0.0;
-        for stmt in block {
-            let trips = trips(stmt, facts);
-            if matches!(&stmt.kind, StmtKind::For(each) if each.mapping != Mapping::Serial && trips > 1.0)
-            {
-                sum += work(std::slice::from_ref(stmt), program, facts);
-                continue;
-            }
-            for (branch, inner) in stmt.blocks().enumerate() {
-                let mark = facts.enter(stmt, branch);
-                sum += trips * spread(inner, program, facts);
-                facts.leave(mark);
-            }
-        }
-        sum
-    }
-    let facts = &mut context.facts(program);
-    context.notes.explanation.parallel_share =
-        spread(&program.body, program, facts) / work(&program.body, program, facts).max(1.0);
     Ok(())
 }
 
@@ -65,6 +53,7 @@ pub fn transfers_and_checks(program: &mut Program, context: &mut Context) -> Res
         in_kernel: bool,
         program: &Program,
         names: &mut FxHashMap<Var, String>,
+        grids: &FxHashMap<Arc<str>, i128>,
         found: &mut Explanation,
     ) {
         for stmt in block {
@@ -83,7 +72,9 @@ pub fn transfers_and_checks(program: &mut Program, context: &mut Context) -> Res
                     let shared = shared.iter().map(|name| format!(", `{name}` in shared memory"));
                     let shape = format!(
                         "{} blocks of {} threads{}",
-                        show(&launch.blocks),
+                        grids
+                            .get(&launch.name)
+                            .map_or_else(|| show(&launch.blocks), i128::to_string),
                         launch.threads,
                         shared.collect::<String>()
                     );
@@ -108,13 +99,20 @@ pub fn transfers_and_checks(program: &mut Program, context: &mut Context) -> Res
                 _ => {}
             }
             let in_kernel = in_kernel || matches!(stmt.kind, StmtKind::Launch(_));
-            stmt.blocks().for_each(|inner| visit(inner, in_kernel, program, names, found));
+            stmt.blocks().for_each(|inner| visit(inner, in_kernel, program, names, grids, found));
         }
     }
     let mut names =
         program.signature.integers().map(|(name, var)| (var, name.to_owned())).collect();
     context.notes.explanation.title =
         format!("`{}` for {}", program.signature.name, context.target);
-    visit(&program.body, false, program, &mut names, &mut context.notes.explanation);
+    visit(
+        &program.body,
+        false,
+        program,
+        &mut names,
+        &context.notes.grids,
+        &mut context.notes.explanation,
+    );
     Ok(())
 }
