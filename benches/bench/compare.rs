@@ -67,7 +67,7 @@ impl Comparison<'_> {
                 let mut ours = ours?;
                 row.work = Some(ours.work);
                 row.first_call_ms = ours.first_call_ms.filter(|_| workloads.len() == 1);
-                row.shrunk_by = ours.shrunk_by;
+                (row.shrunk_by, row.estimate) = (ours.shrunk_by, ours.estimate);
                 let (microseconds, launches) = ours.measure(self.device, self.method)?;
                 (row.microseconds, row.launches) = (Some(microseconds), Some(launches));
                 if let Some(peers) = &mut peers {

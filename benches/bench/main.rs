@@ -7,6 +7,7 @@ mod chart;
 mod compare;
 mod cpu;
 mod data;
+mod estimates;
 mod kernels;
 mod peers;
 mod polybench;
@@ -78,6 +79,10 @@ struct Args {
     #[arg(long)]
     small: bool,
 
+    /// Also compare each time with the estimate of `explain`; first calls then take longer
+    #[arg(long)]
+    estimates: bool,
+
     /// Also write the results to this file, as JSON
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -124,6 +129,9 @@ fn run(args: &Args) -> Result<()> {
     };
     if args.start_lenet {
         return runtime::start_lenet(&device);
+    }
+    if args.estimates {
+        estimates::turn_on();
     }
     let mut workloads = catalogue::workloads();
     let names = select::names(&args.filters, &workloads, has_gpu, args.small)?;

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use crate::polybench::Table;
 use crate::programs::standings;
-use crate::runtime;
 use crate::table::{Row, geometric_mean, headings};
+use crate::{estimates, runtime};
 
 const RATIO: &str = "ratio: the best peer's time over Nestrel's; above 1, Nestrel is faster";
 
@@ -81,6 +81,7 @@ impl Report {
             ratios("first group", &|row| row.in_first_group),
             ratios("variants", &|row| row.is_variant()),
             runtime::compile_times(&self.rows),
+            estimates::summary(&self.rows),
         ];
         let polybench =
             Table::ALL.map(|it| ratios(it.label(), &|row| Table::of(row.name) == Some(it)));

@@ -28,6 +28,8 @@ pub struct Row {
     pub in_first_group: bool,
     pub work: Option<Work>,
     pub microseconds: Option<f64>,
+    /// What `explain` makes of them.
+    pub estimate: Option<f64>,
     pub first_call_ms: Option<f64>,
     /// In one call.
     pub launches: Option<u64>,

@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use crate::catalogue::Variant;
 use crate::data::{self, Output, Real, Sample, Whole};
+use crate::estimates;
 use crate::table::Work;
 use crate::timing::Method;
 
@@ -54,6 +55,7 @@ pub struct Prepared {
     pub work: Work,
     /// None if an earlier call had compiled the kernel.
     pub first_call_ms: Option<f64>,
+    pub estimate: Option<f64>,
     pub bytes_to_copy: Option<usize>,
     pub shrunk_by: Option<usize>,
     #[serde(skip)]
@@ -172,7 +174,9 @@ impl<'a> Trial<'a> {
     ) -> Result<Prepared> {
         self.device.synchronize()?;
         let before = self.device.counters().compilations;
-        let first_call = seconds(self.device, || call(self.device, &mut output))?;
+        let (first_call, estimate) =
+            estimates::of(|| seconds(self.device, || call(self.device, &mut output)));
+        let first_call = first_call?;
         let compiled = self.device.counters().compilations > before;
         let work = match self.operations {
             Some(operations) => Work::Operations(operations),
@@ -185,6 +189,7 @@ impl<'a> Trial<'a> {
             samples: if self.checked { output.samples()? } else { Vec::new() },
             work,
             first_call_ms: compiled.then_some(first_call * 1e3),
+            estimate,
             bytes_to_copy: self.bytes_to_copy,
             shrunk_by: self.shrunk_by,
             call: Box::new(move |device| call(device, &mut output)),

@@ -97,6 +97,7 @@ struct Checked {
     resident: Resident,
     error: f64,
     correct: bool,
+    estimate: Option<f64>,
 }
 
 impl Run<'_> {
@@ -136,9 +137,9 @@ impl Run<'_> {
                 pool.install(|| entries.par_iter().with_max_len(1).map(check).collect());
             for (&entry, checked) in entries.iter().zip(checked) {
                 report(Row::new(&entry.name, |row| {
-                    let (Checked { mut resident, error, correct }, plain) =
+                    let (Checked { mut resident, error, correct, estimate }, plain) =
                         (checked?, baseline(entry));
-                    (row.error, row.correct) = (Some(error), Some(correct));
+                    (row.error, row.correct, row.estimate) = (Some(error), Some(correct), estimate);
                     row.microseconds = Some(self.time(&mut resident, &device)?);
                     if table != Table::Torch {
                         let (name, microseconds) =
@@ -177,9 +178,10 @@ impl Run<'_> {
             ensure!(share >= LEAST_PARALLEL_SHARE, "most of its work is left to one thread");
         }
         let mut resident = (plain.algorithm.upload)(device, &plain.sizes)?;
-        resident.call(device)?;
+        let (called, estimate) = crate::estimates::of(|| resident.call(device));
+        called?;
         let (error, correct) = algorithms::compare(&resident.outputs()?, &plain.outputs);
-        Ok(Checked { resident, error, correct })
+        Ok(Checked { resident, error, correct, estimate })
     }
 
     fn time(&self, resident: &mut Resident, device: &Device) -> Result<f64> {
