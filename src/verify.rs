@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use nestrel_dsl::ir::ParamKind;
+use nestrel_dsl::ir::{Mapping, ParamKind, StmtKind, walk};
 use nestrel_dsl::reference::{self, Elements, MAX_ELEMENTS, Stop};
 use nestrel_runtime::glue;
 
@@ -28,6 +28,15 @@ pub fn call(kernel: &Shared, device: &Device, args: &mut [Arg<'_>]) -> Result<Re
         |why: &str| kernel.warn(&[format!("a call of `{name}` is not verified: {why}")]);
     let copy = |arg: &Arg<'_>| glue::elements_of(arg, device, MAX_ELEMENTS);
 
+    let mut is_unordered = false;
+    walk(
+        &program.body,
+        &mut |stmt| is_unordered |= matches!(&stmt.kind, StmtKind::For(each) if each.hints.mapping == Some(Mapping::Unordered)),
+    );
+    if is_unordered {
+        unverified("an `#[unordered]` loop has more than one right result");
+        return kernel.call(device, args);
+    }
     kernel.caller.describe(device, args)?;
     let before = args.iter().map(copy).collect::<Result<Vec<_>>>();
     let outcome = kernel.call(device, args);

@@ -8,7 +8,6 @@ use nestrel::prelude::*;
 use crate::catalogue::Workload;
 use crate::kernels;
 use crate::peers::Peers;
-use crate::programs::Program;
 use crate::table::{Peer, Row};
 use crate::timing::Method;
 use crate::trial::{Prepared, Trial};
@@ -67,7 +66,7 @@ impl Comparison<'_> {
                 let mut ours = ours?;
                 row.work = Some(ours.work);
                 row.first_call_ms = ours.first_call_ms.filter(|_| workloads.len() == 1);
-                (row.shrunk_by, row.estimate) = (ours.shrunk_by, ours.estimate);
+                row.estimate = ours.estimate;
                 let (microseconds, launches) = ours.measure(self.device, self.method)?;
                 (row.microseconds, row.launches) = (Some(microseconds), Some(launches));
                 if let Some(peers) = &mut peers {
@@ -88,26 +87,9 @@ impl Comparison<'_> {
         Ok(())
     }
 
-    /// A quick run tries a program that may be left on one thread at a part of its size, and keeps
-    /// to that if a whole call would take seconds.
     fn prepare(&self, workload: &Workload, checked: bool) -> Result<Prepared> {
-        const SHRUNK_BY: usize = 64;
-        const LONGEST_SECONDS: f64 = 2.0;
-
-        let prepare = |device: &Device, shrunk_by| {
-            let mut trial = Trial::new(device, workload.variant, self.small);
-            (trial.checked, trial.shrunk_by) = (checked, shrunk_by);
-            (workload.prepare)(trial)
-        };
-        let may_shrink = Program::of(workload.name).is_some_and(|(_, program)| program.may_shrink);
-        if may_shrink && self.method == Method::QUICK && !self.small {
-            // The first calls of other workloads may be queued on the usual stream.
-            let stream = self.device.new_stream()?;
-            let mut shrunk = prepare(&stream, Some(SHRUNK_BY))?;
-            if shrunk.seconds_of_a_call(&stream)? * SHRUNK_BY as f64 > LONGEST_SECONDS {
-                return Ok(shrunk);
-            }
-        }
-        prepare(self.device, None)
+        let mut trial = Trial::new(self.device, workload.variant, self.small);
+        trial.checked = checked;
+        (workload.prepare)(trial)
     }
 }

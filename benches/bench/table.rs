@@ -33,8 +33,6 @@ pub struct Row {
     pub first_call_ms: Option<f64>,
     /// In one call.
     pub launches: Option<u64>,
-    /// How many times smaller than usual the row ran, if it did.
-    pub shrunk_by: Option<usize>,
     pub peers: Vec<Peer>,
     /// The best peer's time over ours: above 1, Nestrel is the faster.
     pub ratio: Option<f64>,

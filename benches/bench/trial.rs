@@ -34,8 +34,6 @@ pub struct Trial<'a> {
     pub operations: Option<usize>,
     /// For a workload whose peer is the copy ceiling, the bytes to move at that rate.
     pub bytes_to_copy: Option<usize>,
-    /// What divides the first extent of [`Self::sizes`].
-    pub shrunk_by: Option<usize>,
     small: bool,
     inputs: Vec<Input>,
     settings: BTreeMap<&'static str, usize>,
@@ -57,7 +55,6 @@ pub struct Prepared {
     pub first_call_ms: Option<f64>,
     pub estimate: Option<f64>,
     pub bytes_to_copy: Option<usize>,
-    pub shrunk_by: Option<usize>,
     #[serde(skip)]
     call: Call,
 }
@@ -71,7 +68,6 @@ impl<'a> Trial<'a> {
             steps: 1,
             operations: None,
             bytes_to_copy: None,
-            shrunk_by: None,
             small,
             inputs: Vec::new(),
             settings: BTreeMap::new(),
@@ -97,8 +93,7 @@ impl<'a> Trial<'a> {
 
     /// The sizes of a program in this variant.
     pub fn sizes<const N: usize>(&self, base: [usize; N], reshaped: [usize; N]) -> [usize; N] {
-        let mut full = if self.variant == Some(Variant::Reshaped) { reshaped } else { base };
-        full[0] = full[0].div_ceil(self.shrunk_by.unwrap_or(1));
+        let full = if self.variant == Some(Variant::Reshaped) { reshaped } else { base };
         full.map(|extent| self.extent(extent))
     }
 
@@ -191,7 +186,6 @@ impl<'a> Trial<'a> {
             first_call_ms: compiled.then_some(first_call * 1e3),
             estimate,
             bytes_to_copy: self.bytes_to_copy,
-            shrunk_by: self.shrunk_by,
             call: Box::new(move |device| call(device, &mut output)),
         })
     }
@@ -206,7 +200,7 @@ impl Prepared {
         Ok((after_one_call(once, &mut self.call, device, method)?, launches))
     }
 
-    pub fn seconds_of_a_call(&mut self, device: &Device) -> Result<f64> {
+    fn seconds_of_a_call(&mut self, device: &Device) -> Result<f64> {
         seconds(device, || (self.call)(device))
     }
 }

@@ -11,11 +11,11 @@ use crate::analysis::facts::{Facts, inspect};
 use crate::context::Context;
 use crate::mlir::session::Session;
 use crate::mlir::{emit, nvptx};
-use crate::pipeline::{Phase, TO_AFFINE, TO_GPU, TO_TILED};
+use crate::pipeline::{Phase, TO_AFFINE, TO_ATOMIC, TO_GPU, TO_TILED};
 use crate::timing::timed;
 use crate::{Choices, Explanation, Specialiser, parts};
 
-const ALL: [&[Phase]; 3] = [TO_AFFINE, TO_TILED, TO_GPU];
+const ALL: [&[Phase]; 4] = [TO_ATOMIC, TO_AFFINE, TO_TILED, TO_GPU];
 
 /// A point in the compiler at which a kernel can be written out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,7 +139,7 @@ impl Compilation {
             (Stage::Tiled, _) => {
                 let choices = Choices::starting(&self.choices.picks);
                 let context = Context { choices, ..Context::new(target, assumptions) };
-                module_after(&self.source, context, &[TO_AFFINE, TO_TILED], true)?
+                module_after(&self.source, context, &ALL[..3], true)?
             }
             (_, None) => {
                 return Err(Error::new(

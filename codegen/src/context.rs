@@ -22,6 +22,8 @@ pub struct Context {
     pub notes: Notes,
     /// The arguments and results that are wholly written before anything reads them.
     pub overwritten: Vec<ArrayId>,
+    /// Whether the user keeps some array on chip, which can put everything into one launch.
+    pub is_on_chip: bool,
     /// Where launches record a fault, if any can have one.
     pub fault_record: Option<ArrayId>,
 }
@@ -36,6 +38,7 @@ impl Context {
             choices: Choices::default(),
             notes: Notes::default(),
             overwritten: Vec::new(),
+            is_on_chip: false,
             fault_record: None,
         }
     }

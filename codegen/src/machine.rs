@@ -6,7 +6,11 @@ use nestrel_dsl::{Gpu, Target};
 
 /// The most threads that a block is given. Every thread can then have all 255 registers.
 pub const MAX_THREADS: u32 = 256;
+/// The threads of a block that stays on its multiprocessor for a whole loop of kernels.
+pub const STAYING_THREADS: u32 = 1024;
 pub const WARP: u32 = 32;
+/// The turns of a warp that counts in order whose loads are under way at once.
+pub const TURNS: i128 = 4;
 /// Fewer workers run at once where their scratch memory would pass this.
 pub const SCRATCH_BYTES: i128 = 1 << 30;
 /// The widest access that one instruction makes.
@@ -23,6 +27,8 @@ pub const MEMORY_LATENCY: f64 = 600.0;
 pub const CACHE_LATENCY: f64 = 150.0;
 /// For threads to wait for each other and combine their values.
 pub const BARRIER: f64 = 200.0;
+/// For all blocks to wait for each other.
+pub const GRID_BARRIER: f64 = 2100.0;
 /// What one more launch costs, and a wait of the host for the device.
 pub const LAUNCH: f64 = 4500.0;
 pub const WAIT: f64 = 20_000.0;

@@ -35,6 +35,11 @@ macro_rules! phases {
     };
 }
 
+/// Settles what the accesses of unordered loops mean, before any pass relies on their order.
+pub const TO_ATOMIC: &[Phase] = phases! {
+    interleave -> InOrder { unordered::start }
+};
+
 /// Proves what can be proved, which leaves the `affine` stage.
 pub const TO_AFFINE: &[Phase] = phases! {
     specialise -> InOrder { specialise::run, simplify::run, untile::run }
@@ -70,8 +75,10 @@ pub const TO_TILED: &[Phase] = phases! {
         by_key::run,
         // An update that is atomic holds no loop in order.
         parallelise::run,
-        folds::run, parallelise::honour_attributes, explain::serial_loops,
+        folds::run, unordered::finish, parallelise::honour_attributes,
     }
+    // What is left in order may still be run by many threads.
+    speculate -> InOrder { swaps::run, explain::serial_loops, skip_ahead::run, own_rows::run }
     plan -> InOrder {
         layers::run, plan::product::channels::run, flatten::run, extents::run, counts::run, map::run,
         explain::parallel_share, gather::run,

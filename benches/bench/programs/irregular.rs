@@ -4,18 +4,19 @@ use anyhow::Result;
 use nestrel::prelude::*;
 
 use super::Program;
-use super::kernels::{fourier, particles, scattering, selecting, sparse, tables};
+use super::kernels::{fourier, graphs, particles, scattering, selecting, sparse, tables};
 use crate::trial::{Prepared, Trial};
 
 pub const PROGRAMS: &[Program] = &[
     Program::new("spmv_power", 0.8, 1e-4, spmv_power),
     Program::new("zbuffer", 0.5, 0.0, zbuffer),
-    Program::new("groupby", 0.7, 1e-4, groupby).shrinking(),
-    Program::new("radix", 0.5, 0.0, radix).shrinking(),
+    Program::new("groupby", 0.7, 1e-4, groupby),
+    Program::new("radix", 0.5, 0.0, radix),
     // Rounding decides whether a pair at the very cutoff counts.
     Program::new("lj_cells", 0.6, 5e-4, lj_cells),
     Program::new("moe_route", 0.7, 1e-5, moe_route),
     Program::new("top_k", 0.25, 0.0, top_k),
+    Program::new("bfs", 0.9, 0.0, bfs),
     // The reference is the exact solution, which the solvers stop short of.
     Program::new("cg", 1.0, 1e-6, cg),
     Program::new("needleman", 0.7, 0.0, needleman),
@@ -139,6 +140,16 @@ fn top_k(mut trial: Trial) -> Result<Prepared> {
     trial.tell("k", k);
     either!(trial, best, selecting::top_k | selecting::top_k_by_swaps, |(value, index)| (
         &x, value, index
+    ))
+}
+
+fn bfs(mut trial: Trial) -> Result<Prepared> {
+    let [n, degree] = trial.sizes([1 << 20, 8], [700_001, 3]);
+    let start = trial.device.upload(&Vec::from_iter((0..=n).map(|u| (u * degree) as u32)))?;
+    let (to, distance) = (trial.whole::<u32, _>(n, [n * degree])?, trial.zeros::<i32, _>([n])?);
+    trial.tell("degree", degree);
+    either!(trial, distance, graphs::bfs | graphs::bfs_with_queue, |distance| (
+        &start, &to, distance
     ))
 }
 

@@ -48,19 +48,12 @@ pub struct Program {
     tolerance: f64,
     prepare: Prepare,
     variants: &'static [Variant],
-    /// Whether a call would take many seconds if it were left on one thread, and its time is in
-    /// proportion to its first size.
-    pub may_shrink: bool,
 }
 
 impl Program {
     const fn new(name: &'static str, required: f64, tolerance: f64, prepare: Prepare) -> Self {
         let variants = &[Variant::Respelled, Variant::Reshaped];
-        Self { name, required, tolerance, prepare, variants, may_shrink: false }
-    }
-
-    const fn shrinking(self) -> Self {
-        Self { may_shrink: true, ..self }
+        Self { name, required, tolerance, prepare, variants }
     }
 
     /// The program that a row belongs to.

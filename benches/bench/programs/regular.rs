@@ -9,7 +9,7 @@ use crate::trial::{Prepared, Trial};
 pub const PROGRAMS: &[Program] = &[
     Program::new("softmax_vocabulary", 0.95, 2e-5, softmax_vocabulary),
     Program::new("batch_norm", 0.9, 1e-4, batch_norm),
-    Program::new("recurrence", 0.7, 2e-5, recurrence).shrinking(),
+    Program::new("recurrence", 0.7, 2e-5, recurrence),
     Program::new("lbm_push", 0.85, 1e-5, lbm_push),
     Program::new("thomas", 0.7, 1e-5, thomas),
     Program::new("median", 0.7, 0.0, median),

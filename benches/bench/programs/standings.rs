@@ -47,11 +47,7 @@ pub fn table(rows: &[Row]) -> Vec<String> {
 pub fn summary(rows: &[Row]) -> Vec<String> {
     let of_part = |part: &Part| mean(&format!("programs, {}", part.name), part.programs, rows);
     let whole = mean("programs", super::all().map(|(_, program)| program), rows);
-    let shrunk = rows.iter().filter_map(|row| {
-        let (name, factor) = (row.name, row.shrunk_by?);
-        Some(format!("{name} ran at 1/{factor} of its size on every side, being slow for --quick"))
-    });
-    Part::ALL.iter().filter_map(of_part).chain(whole).chain(shrunk).collect()
+    Part::ALL.iter().filter_map(of_part).chain(whole).collect()
 }
 
 /// A program counts with the worst of its rows in the run, and only if all of them have a ratio.

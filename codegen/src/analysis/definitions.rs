@@ -1,7 +1,11 @@
 //! Where each variable comes from.
 
+use std::slice::from_ref;
+
 use nestrel_dsl::ir::*;
 use rustc_hash::FxHashMap;
+
+use super::effects::contains;
 
 /// The definition of each variable in some code.
 pub struct Definitions<'a>(FxHashMap<Var, &'a Stmt>);
@@ -69,4 +73,16 @@ pub fn runs_for_each(first: &Stmt, second: &Stmt, body: &[Stmt]) -> bool {
             body.iter().flat_map(Stmt::blocks).any(|inner| runs_for_each(first, second, inner))
         }
     }
+}
+
+/// Whether data picks the element of some store to `array`.
+pub fn is_picked(array: ArrayId, stmt: &Stmt) -> bool {
+    let definitions = Definitions::of(from_ref(stmt));
+    let is_data = |atom: &Atom| {
+        matches!(atom, Atom::Div(_)) || atom.any_var(&|var| definitions.stmt(var.into()).is_some())
+    };
+    contains(
+        from_ref(stmt),
+        &|kind| matches!(kind, StmtKind::Store { to, .. } if to.array == array && to.index.iter().flat_map(Index::atoms).any(is_data)),
+    )
 }

@@ -60,11 +60,13 @@ impl Effects {
     fn add_all_but_variables(&mut self, stmt: &Stmt) {
         match stmt.kind {
             StmtKind::Check(_) => self.checks = true,
+            ref kind if is_unordered(kind) => self.waits = true,
             StmtKind::Repeat(_) => self.repeats = true,
             StmtKind::Atomic { ref to, .. } if !self.allocates.contains(&to.array) => {
                 self.updates.insert(to.array);
             }
             StmtKind::Barrier
+            | StmtKind::GridBarrier(_)
             | StmtKind::Shuffle { .. }
             | StmtKind::Tile(_)
             | StmtKind::Raise(_)
@@ -152,6 +154,21 @@ pub fn access_of_mut(stmt: &mut Stmt) -> Option<&mut Access> {
 /// Whether any statement, at any depth, passes `test`.
 pub fn contains(block: &[Stmt], test: &impl Fn(&StmtKind) -> bool) -> bool {
     block.iter().any(|stmt| test(&stmt.kind) || stmt.blocks().any(|inner| contains(inner, test)))
+}
+
+pub fn is_unordered(kind: &StmtKind) -> bool {
+    matches!(kind, StmtKind::For(each) if each.hints.mapping == Some(Mapping::Unordered))
+}
+
+/// Whether it is an access that only an unordered loop makes.
+pub fn is_interleaved(kind: &StmtKind) -> bool {
+    matches!(
+        kind,
+        StmtKind::Atomic {
+            op: AtomicOp::Read | AtomicOp::Write | AtomicOp::CompareExchange(_),
+            ..
+        }
+    )
 }
 
 pub fn is_loop(kind: &StmtKind) -> bool {

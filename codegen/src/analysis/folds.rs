@@ -14,7 +14,7 @@ pub struct Folds {
 }
 
 impl Folds {
-    /// None if `body` changes a scalar from outside by anything but a fold.
+    /// None if `body` changes a scalar from outside by anything but one kind of fold.
     pub fn of(body: &[Stmt], program: &Program) -> Option<Self> {
         let mut scalars = Effects::without_variables(body).writes;
         scalars.retain(|&array| program[array].rank() == 0);
@@ -22,6 +22,10 @@ impl Folds {
         walk(body, &mut |stmt| match &stmt.kind {
             StmtKind::Fold(fold) if scalars.contains(&fold.state[0]) => {
                 let is_new = folds.iter().all(|known| known.state != fold.state);
+                only_folds &= folds.iter().all(|known| {
+                    known.state == fold.state && known.monoid == fold.monoid
+                        || known.state.iter().all(|it| !fold.state.contains(it))
+                });
                 folds.extend(is_new.then(|| Fold::clone(fold)));
             }
             _ => stmt.parts(|part| {

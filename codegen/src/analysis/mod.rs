@@ -8,7 +8,7 @@ pub mod dependence;
 pub mod effects;
 pub mod facts;
 pub mod folds;
-mod injective;
+pub mod injective;
 pub mod interval;
 pub mod layout;
 pub mod printing;

@@ -314,6 +314,15 @@ pub fn scalarise(
     program: &mut Program,
 ) {
     for mut stmt in std::mem::take(block) {
+        // Iterations that had elements of their own now all store to every scalar.
+        if let StmtKind::For(each) = &mut stmt.kind
+            && Effects::without_variables(&each.body)
+                .writes
+                .iter()
+                .any(|it| scalars.contains_key(it))
+        {
+            each.mapping = Mapping::Serial;
+        }
         stmt.blocks_mut().for_each(|inner| scalarise(inner, wanted, scalars, program));
         let mut out = Writer::new(program, block, stmt.at);
         if let StmtKind::Alloc(array) = stmt.kind

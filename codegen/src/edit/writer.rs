@@ -120,6 +120,38 @@ impl<'a> Writer<'a> {
         copy
     }
 
+    /// Gives the loop that was appended last these hints.
+    pub fn ask(&mut self, hints: Hints) {
+        if let Some(Stmt { kind: StmtKind::For(each), .. }) = self.block.last_mut() {
+            each.hints = hints;
+        }
+    }
+
+    /// Makes a word that is zero, for atomics to raise.
+    pub fn flag(&mut self, name: &str) -> Access {
+        let array =
+            self.alloc(Array::temporary(name, Type::U32, vec![Index::ONE], Space::Unplaced));
+        let flag = Access { array, index: vec![Index::ZERO] };
+        self.store(flag.clone(), Scalar::zero(Type::U32).into());
+        flag
+    }
+
+    /// Runs `body` in order if `flag` has been raised, which it nearly never is.
+    pub fn seldom(&mut self, flag: Access, mut body: Block) {
+        super::serialise(&mut body);
+        let (count, var) =
+            (Index::from(self.load(flag)).minimum(&Index::ONE), self.program.new_var(Type::U64));
+        let hints = Hints { seldom: true, mapping: Some(Mapping::Serial), ..Hints::default() };
+        self.push(StmtKind::For(Loop {
+            var,
+            name: "again".into(),
+            count,
+            body,
+            mapping: Mapping::Serial,
+            hints,
+        }));
+    }
+
     /// Appends a loop, whose body `fill` writes given the counter.
     pub fn repeat(
         &mut self,

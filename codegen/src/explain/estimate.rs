@@ -189,7 +189,7 @@ fn time<'a>(
         .traffic
         .iter()
         .flat_map(|(&array, bytes)| bytes.map(|it| (it * warps).min(sampler.bytes(array))));
-    let bytes: f64 = moved.chain(mapped).sum();
+    let bytes = moved.chain(mapped).sum::<f64>() + tally.wasted * warps;
     let rate = if bytes < machine.cache_bytes / 2.0 {
         machine.cache_rate * 0.6
     } else {
@@ -204,7 +204,7 @@ fn time<'a>(
     };
     // The warps of the busiest multiprocessor.
     let busiest = (grid / machine.multiprocessors).ceil() * per_block as f64 / EFFICIENCY;
-    let (cycles, limit) = greatest([
+    let terms = [
         (bytes / rate / machine.multiprocessors, Limit::Memory),
         (
             (busiest * tally.lines).max(busiest * tally.cached_bytes / machine.cache_rate),
@@ -213,7 +213,10 @@ fn time<'a>(
         (busiest * tally.operations * f64::from(WARP) / machine.lanes, Limit::Arithmetic),
         (busiest * tally.multiplications / machine.tensor_rate, Limit::TensorCores),
         (alone / EFFICIENCY * (grid / machine.multiprocessors / resident).max(1.0), Limit::Latency),
-    ]);
+    ];
+    // Units overlap only in part, so those that are nearly as busy add to the busiest.
+    let (cycles, limit) =
+        (terms.iter().map(|it| it.0.powi(2)).sum::<f64>().sqrt(), greatest(terms).1);
     let (times, limit) =
         (f64::from(u8::from(blocks > 0)), if cycles < LAUNCH { Limit::Launches } else { limit });
     Timed { launch, at, times, blocks, cycles: times * (cycles + LAUNCH), limit, tally }

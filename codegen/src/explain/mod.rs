@@ -12,6 +12,7 @@ use nestrel_dsl::ir::*;
 use rustc_hash::FxHashMap;
 
 pub use self::timing::{least_time, parallel_share, times};
+use crate::analysis::effects::{contains, is_interleaved};
 use crate::analysis::facts::inspect;
 use crate::context::Context;
 use crate::loops::parallelise::obstacle;
@@ -19,16 +20,17 @@ use crate::notes::{Explanation, SerialLoop, counter, push_new};
 
 /// Records why each loop that is still serial has to be.
 pub fn serial_loops(program: &mut Program, context: &mut Context) -> Result<()> {
-    let mut seldom = Vec::new();
+    let mut skipped = Vec::new();
     inspect(&program.body, &mut context.facts(program), &mut |stmt, facts| {
-        if sample::is_seldom(stmt) {
+        let is_unordered = matches!(&stmt.kind, StmtKind::For(each) if each.mapping == Mapping::Parallel && contains(&each.body, &is_interleaved));
+        if sample::is_seldom(stmt) || is_unordered {
             walk(std::slice::from_ref(stmt), &mut |inner| {
-                seldom.extend(counter(&inner.kind).map(|it| it.0))
+                skipped.extend(counter(&inner.kind).map(|it| it.0))
             });
         }
-        let parallel = matches!(&stmt.kind, StmtKind::For(each) if each.mapping != Mapping::Serial);
+        let parallel = matches!(&stmt.kind, StmtKind::For(each) if each.mapping != Mapping::Serial || each.hints.in_turns);
         if let Some((var, name, _)) =
-            counter(&stmt.kind).filter(|it| !parallel && !seldom.contains(&it.0))
+            counter(&stmt.kind).filter(|it| !parallel && !skipped.contains(&it.0))
             && let Some((dependence, mend)) = obstacle(stmt, program, facts)
         {
             let Site { file, line, .. } = &program[stmt.at];

@@ -186,6 +186,7 @@ fn lower(block: &mut Block, record: ArrayId, filled: &[ArrayId], program: &mut P
             StmtKind::Let { .. }
             | StmtKind::Alloc(_)
             | StmtKind::Barrier
+            | StmtKind::GridBarrier(_)
             | StmtKind::Shuffle { .. } => Value::TRUE,
             StmtKind::Atomic { old, .. } if alive != Value::TRUE => {
                 let (result, found) =

@@ -28,10 +28,8 @@ const SHARE: f64 = 1.0 / 32.0;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
-    // What the user keeps on chip can put everything into one launch, where no check guards another.
-    let is_placed = |array: &Array| matches!(array.space, Space::Shared | Space::Private);
-    let Some(machine) = context.machine.as_ref().filter(|_| !program.arrays.iter().any(is_placed))
-    else {
+    // In one launch, no check guards another.
+    let Some(machine) = context.machine.as_ref().filter(|_| !context.is_on_chip) else {
         return Ok(());
     };
     with_body(program, |program, body| {

@@ -4,8 +4,9 @@
 use nestrel_dsl::ir::*;
 use nestrel_dsl::{Error, ErrorKind, Result};
 
+use crate::analysis::definitions::is_picked;
 use crate::analysis::dependence::conflict;
-use crate::analysis::effects::Effects;
+use crate::analysis::effects::{Effects, contains, is_unordered};
 use crate::analysis::facts::Facts;
 use crate::context::Context;
 use crate::edit::{rewrite_downwards, with_body};
@@ -40,12 +41,18 @@ pub fn obstacle(
         StmtKind::For(each) if each.hints.mapping == Some(Mapping::Serial) => {
             ("it is marked `#[serial]`".into(), "remove the attribute")
         }
+        _ if contains(std::slice::from_ref(stmt), &is_unordered) => {
+            ("it holds an `#[unordered]` loop".into(), "mark it `#[unordered]` too")
+        }
         _ if Effects::of_stmt(stmt, program).waits => {
             ("it has effects on the host".into(), "move them out of the loop")
         }
         StmtKind::For(each) => {
             let found = conflict(stmt, each.var, program, facts)?;
             let mend = match found.is_of_element(program) {
+                _ if is_picked(found.array, stmt) => {
+                    "mark it `#[unordered]` if its iterations may interleave"
+                }
                 false => {
                     "declare it inside the loop, or update it only by a sum, an extreme or a linear step"
                 }

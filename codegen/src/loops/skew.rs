@@ -14,6 +14,7 @@
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
+use super::tile_fronts;
 use crate::analysis::band::band;
 use crate::analysis::dependence::Dependences;
 use crate::analysis::effects::{Effects, access_of, for_each_use};
@@ -32,7 +33,7 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     if context.target.gpu().is_none() {
         return Ok(());
     }
-    let mut facts = context.facts(program);
+    let (mut facts, is_on_chip) = (context.facts(program), context.is_on_chip);
     with_body(program, |program, body| {
         rewrite_serial_loops(
             body,
@@ -42,6 +43,12 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
                 let effects = Effects::of_stmt(stmt, program);
                 if effects.waits || effects.repeats {
                     return None;
+                }
+                let is_alone = facts.most_workers() == 1 && !is_on_chip;
+                if let Some(tiles) =
+                    is_alone.then(|| tile_fronts::write(stmt, program, facts)).flatten()
+                {
+                    return Some(tiles);
                 }
                 let outer = band(stmt, |each, outer| outer.len() < 2 && is_held(each));
                 (1..=outer.len()).rev().find_map(|depth| {

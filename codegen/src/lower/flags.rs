@@ -11,7 +11,7 @@
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
-use crate::analysis::effects::Effects;
+use crate::analysis::effects::{Effects, contains};
 use crate::context::Context;
 use crate::edit::{Writer, with_body};
 
@@ -37,6 +37,8 @@ fn raising(kind: &StmtKind) -> Option<(&Access, Value)> {
 }
 
 fn gather(body: &mut Block, out: &mut Writer<'_>) -> Option<()> {
+    // Blocks that wait for each other look at a flag before the launch ends.
+    (!contains(body, &|kind| matches!(kind, StmtKind::GridBarrier(_)))).then_some(())?;
     let mut found = Vec::new();
     walk(body, &mut |stmt| found.extend(raising(&stmt.kind).map(|it| (it, stmt))));
     let ((to, bits), last) = found

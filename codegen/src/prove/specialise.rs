@@ -12,6 +12,8 @@ use crate::context::Context;
 use crate::edit::Renaming;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
+    context.is_on_chip =
+        program.arrays.iter().any(|it| matches!(it.space, Space::Shared | Space::Private));
     let mut renaming = Renaming::default();
     for ((_, var), range) in program.signature.integers().zip(&context.assumptions.ranges) {
         let multiple = Index::from(i128::from(range.multiple));

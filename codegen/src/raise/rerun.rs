@@ -23,7 +23,7 @@ use crate::analysis::effects::Effects;
 use crate::analysis::facts::Facts;
 use crate::analysis::folds::Folds;
 use crate::analysis::running::Running;
-use crate::edit::{Renaming, Writer, for_loop, serialise};
+use crate::edit::{Renaming, Writer, for_loop};
 
 pub struct Rerun {
     /// The nest as it was written.
@@ -125,20 +125,7 @@ impl Rerun {
         let copies: Vec<_> = spoilt.into_iter().map(|array| (array, out.copy_of(array))).collect();
         out.block.extend(raised);
 
-        let seldom = |mut body: Block, out: &mut Writer<'_>| {
-            serialise(&mut body);
-            let count = Index::from(out.load(flag.clone())).minimum(&Index::ONE);
-            let (var, hints) =
-                (out.program.new_var(Type::U64), Hints { seldom: true, ..Hints::default() });
-            out.push(StmtKind::For(Loop {
-                var,
-                name: "again".into(),
-                count,
-                body,
-                mapping: Mapping::Serial,
-                hints,
-            }));
-        };
+        let seldom = |body: Block, out: &mut Writer<'_>| out.seldom(flag.clone(), body);
         for (array, copy) in copies {
             out.sweep(&out.program[array].shape.clone(), Vec::new(), &|out, index| {
                 let restore = out.nested(|out| {

@@ -22,7 +22,11 @@ pub fn totals_only(body: &[Stmt], found: &Folds, program: &mut Program) -> Optio
     dead_code::block(&mut totals, program);
     let effects = Effects::of(&totals, program);
     let repeats_on_totals = effects.repeats && contains_running_stop(&totals, found);
-    (!slicer.unsafe_loads.iter().any(|var| effects.defines.contains(var)) && !repeats_on_totals)
+    (!slicer
+        .unsafe_loads
+        .iter()
+        .any(|var| effects.defines.contains(var) || effects.uses.contains(var))
+        && !repeats_on_totals)
         .then_some(totals)
 }
 
@@ -66,7 +70,11 @@ impl Slicer<'_> {
                 {
                     self.unsafe_loads.push(*var);
                 }
-                (StmtKind::Atomic { old, .. }, _) => self.unsafe_loads.push(*old),
+                (StmtKind::Atomic { old, to, .. }, _) => {
+                    self.unsafe_loads.push(*old);
+                    self.written.insert(to.array);
+                    return !self.outputs.contains(&to.array);
+                }
                 (_, Some((to, true))) if program[to.array].rank() > 0 => {
                     let dropped = running || unguarded || self.outputs.contains(&to.array);
                     self.written.extend(dropped.then_some(to.array));

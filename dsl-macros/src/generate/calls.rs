@@ -57,8 +57,8 @@ impl Translator {
             }
             (["std" | "core" | "alloc", ..], _) => bail!(
                 call.func,
-                "of std's functions a kernel can call `mem::swap(a, b)`, `cmp::min(a, b)` and \
-                 `cmp::max(a, b)`; wrap a constant expression in `const {{ .. }}`"
+                "of std's functions a kernel can call `mem::swap`, `mem::replace`, `cmp::min` and \
+                 `cmp::max`; wrap a constant expression in `const {{ .. }}`"
             ),
             (["Some" | "Ok" | "Err"], _) => {
                 bail!(call.func, "a kernel has no `Option` or `Result`; use a flag or a sentinel")

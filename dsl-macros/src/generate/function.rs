@@ -23,8 +23,9 @@ pub fn items(items: Vec<Item>) -> TokenStream {
     let (mut tokens, mut functions, mut signatures) = (quote!(), Vec::new(), Vec::new());
     for item in items {
         match item {
-            Item::Fn(function) => match Signature::parse(&function) {
+            Item::Fn(mut function) => match Signature::parse(&function) {
                 Ok(signature) => {
+                    crate::parse::updates::write_out(&mut function.block);
                     functions.push(function);
                     signatures.push(signature);
                 }

@@ -73,6 +73,11 @@ const ADVICE: &[(&str, &str)] = &[
          `saturating_` or `wrapping_` method",
     ),
     ("push pop to_vec resize", "an array has a fixed shape; write at a cursor, as in `out[n] = x`"),
+    (
+        "fetch_",
+        "an element has `fetch_add`, `_sub`, `_min`, `_max`, `_and`, `_or` and `_xor`, which take only a value",
+    ),
+    ("compare_exchange", "write `compare_exchange(current, new)`, with no ordering"),
     ("cmp total_cmp", "compare with `<` and `==`"),
 ];
 

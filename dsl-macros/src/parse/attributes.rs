@@ -19,7 +19,7 @@ pub enum Site {
 const OWN: &[(&[&str], &[Site], &str)] = &[
     (&["parallel"], &[Site::For, Site::Function], "a `for` loop or a function"),
     (&["serial"], &[Site::For, Site::While], "a loop"),
-    (&["blocks", "threads", "tile", "unroll"], &[Site::For], "a `for` loop"),
+    (&["blocks", "threads", "tile", "unroll", "unordered"], &[Site::For], "a `for` loop"),
     (&["global", "shared", "private"], &[Site::Let], "the `let` of a temporary"),
     (&["strict", "deterministic", "fast_math", "tf32"], &[Site::Function], "a function"),
 ];
@@ -30,6 +30,11 @@ const CONFLICTS: &[[&str; 2]] = &[
     ["serial", "blocks"],
     ["serial", "threads"],
     ["blocks", "threads"],
+    ["unordered", "serial"],
+    ["unordered", "parallel"],
+    ["unordered", "blocks"],
+    ["unordered", "threads"],
+    ["unordered", "tile"],
     ["global", "shared"],
     ["global", "private"],
     ["shared", "private"],
@@ -74,8 +79,9 @@ impl Attributes {
                 ("doc" | "", _) => {}
                 _ => bail!(
                     attribute,
-                    "unknown attribute `{name}`; a loop takes `parallel`, `serial`, `blocks`, \
-                     `threads`, `tile` or `unroll`, and a temporary `global`, `shared` or `private`"
+                    "unknown attribute `{name}`; a loop takes `parallel`, `serial`, `unordered`, \
+                     `blocks`, `threads`, `tile` or `unroll`, and a temporary `global`, `shared` or \
+                     `private`"
                 ),
             }
         }

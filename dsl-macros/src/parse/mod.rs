@@ -3,6 +3,7 @@
 mod attributes;
 mod signature;
 mod types;
+pub mod updates;
 
 pub use attributes::{Attributes, Site};
 use proc_macro2::{TokenStream, TokenTree};

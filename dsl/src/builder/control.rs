@@ -80,7 +80,11 @@ impl<T: Integer> Range<T> {
                 | (Some(Mapping::Parallel), new @ (Mapping::Blocks | Mapping::Threads)) => new,
                 (Some(old @ (Mapping::Blocks | Mapping::Threads)), Mapping::Parallel) => old,
                 (Some(old), new) if old == new => old,
-                _ => return refuse("a loop can be only one of serial, blocks and threads"),
+                _ => {
+                    return refuse(
+                        "a loop can be only one of serial, unordered, blocks and threads",
+                    );
+                }
             });
             Ok(())
         })
@@ -96,6 +100,13 @@ impl<T: Integer> Range<T> {
     #[track_caller]
     pub fn serial(self) -> Self {
         self.mapped(Mapping::Serial)
+    }
+
+    /// `#[unordered]`: the iterations may interleave. Each access to an element is indivisible, and
+    /// so is a load with a store to that element, if they have no other shared access between them.
+    #[track_caller]
+    pub fn unordered(self) -> Self {
+        self.mapped(Mapping::Unordered)
     }
 
     /// `#[blocks]`: the iterations are spread over the blocks of a launch.

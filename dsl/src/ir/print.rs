@@ -114,6 +114,7 @@ impl Program {
                 format!("({}) = {:?}({operands})", list(&tile.results), tile.op)
             }
             StmtKind::Barrier => "barrier".into(),
+            StmtKind::GridBarrier(_) => "grid barrier".into(),
             StmtKind::Shuffle { var, mode, value, lane } => {
                 format!("{var} = shuffle {mode:?}({value}, {lane})")
             }

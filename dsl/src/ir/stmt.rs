@@ -81,7 +81,7 @@ pub enum StmtKind {
         to: Access,
         values: Vec<Value>,
     },
-    /// Updates an element of 4 or 8 bytes indivisibly, and gives `old` its previous value. Atomics
+    /// Updates an element indivisibly, and gives `old` its previous value. Atomics
     /// never race with each other, and order nothing else.
     Atomic {
         old: Var,
@@ -100,6 +100,9 @@ pub enum StmtKind {
         lane: Index,
     },
     Tile(Box<TileStmt>),
+    /// Stands between two `Barrier`s, with which it waits for every block of the launch. It counts them
+    /// in this global `U32`, which starts as zero. The blocks of such a launch all run at once.
+    GridBarrier(ArrayId),
 }
 
 impl StmtKind {
@@ -164,6 +167,8 @@ pub enum Mapping {
     Combined,
     /// As `Combined`, and each first leaves the totals so far in its element of other arrays.
     Scanned,
+    /// Only ever asked for: the iterations may interleave.
+    Unordered,
 }
 
 /// What the user's attributes ask of a loop, and what passes have noted of it.
@@ -177,6 +182,10 @@ pub struct Hints {
     pub seldom: bool,
     /// Each of its threads walks rows of its own, which pass through shared memory.
     pub staged: bool,
+    /// One warp runs it, and the atomic at its top, which adds 0 or 1, goes in the order of iterations.
+    pub in_turns: bool,
+    /// It runs once, with kernels inside it, as one launch of so many blocks; or 0.
+    pub grid: u32,
     /// How many of its blocks the registers must leave room for on one multiprocessor, or 0.
     pub resident: u32,
 }
@@ -264,10 +273,16 @@ pub enum LaunchArg {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum AtomicOp {
-    /// Combines the element with the value: `Add`, or on integers `Min`, `Max`, `And`, `Or`, `Xor`.
+    /// Combines an element of 4 or 8 bytes with the value: `Add`, or on integers `Min`, `Max`, `And`, `Or`, `Xor`.
     Apply(Op),
     /// Stores the value if the element is zero. Integers only.
     SetIfZero,
+    /// These four take elements of any type. `Read` ignores the value, and `Write` gives no old one.
+    Read,
+    Write,
+    Exchange,
+    /// Stores the value if the element has these bits.
+    CompareExchange(Value),
 }
 
 /// Which lane a shuffle reads, from its operand and the thread's own lane.
@@ -277,4 +292,6 @@ pub enum ShuffleMode {
     Xor,
     Up,
     Down,
+    /// All of them, for a `U32` with a bit for each whose value is not zero.
+    Ballot,
 }

@@ -237,7 +237,12 @@ impl<'a> Verifier<'a> {
         let (inside, scheduled) = (self.launch.is_some(), self.level == Level::Scheduled);
         let allowed = match kind {
             Launch(_) | Copy { .. } | Zero(_) | Raise(_) => !inside && self.level != Level::InOrder,
-            LoadVector { .. } | StoreVector { .. } | Barrier | Shuffle { .. } | Tile(_) => inside,
+            LoadVector { .. }
+            | StoreVector { .. }
+            | Barrier
+            | Shuffle { .. }
+            | Tile(_)
+            | GridBarrier(_) => inside,
             Atomic { .. } => inside || !scheduled,
             Check(_) => !(inside && scheduled),
             Fold(_) => !scheduled,
@@ -342,12 +347,17 @@ impl<'a> Verifier<'a> {
             StmtKind::StoreVector { to, values } => {
                 return self.vector(to, values.iter().map(|value| value.ty()));
             }
-            StmtKind::Atomic { old, to, value, .. } => {
+            StmtKind::Atomic { old, op, to, value } => {
                 self.access(to, old.ty)?;
-                old.ty == value.ty() && old.ty.bytes() >= 4
+                old.ty == value.ty()
+                    && (old.ty.bytes() >= 4
+                        || !matches!(op, AtomicOp::Apply(_) | AtomicOp::SetIfZero))
             }
             StmtKind::Shuffle { var, value, .. } => var.ty == value.ty(),
-            StmtKind::Alloc(_) | StmtKind::Zero(_) | StmtKind::Barrier => true,
+            StmtKind::Alloc(_)
+            | StmtKind::Zero(_)
+            | StmtKind::Barrier
+            | StmtKind::GridBarrier(_) => true,
         };
         require!(typed, "a statement has operands of the wrong type");
         Ok(())

@@ -1,6 +1,6 @@
 //! The parts of each statement, listed once so that analyses and rewrites need not match on kinds.
 
-use super::{ArrayId, Block, Index, Rvalue, Stmt, StmtKind, Value, Var};
+use super::{ArrayId, AtomicOp, Block, Index, Rvalue, Stmt, StmtKind, Value, Var};
 
 /// Something that a statement mentions itself, outside its nested blocks.
 #[derive(Clone, Copy, Debug)]
@@ -101,7 +101,7 @@ macro_rules! parts {
                 $visit($Part::Writes(to));
             }
             StmtKind::Zero(array) => $visit($Part::Writes(array)),
-            StmtKind::Raise(array) => $visit($Part::Reads(array)),
+            StmtKind::Raise(array) | StmtKind::GridBarrier(array) => $visit($Part::Reads(array)),
             StmtKind::LoadVector { vars, from, mask } => {
                 $visit($Part::Value(mask));
                 access!(from, Reads);
@@ -111,7 +111,10 @@ macro_rules! parts {
                 values.$iter().for_each(|value| $visit($Part::Value(value)));
                 access!(to, Writes);
             }
-            StmtKind::Atomic { old, to, value, .. } => {
+            StmtKind::Atomic { old, op, to, value } => {
+                if let AtomicOp::CompareExchange(expected) = op {
+                    $visit($Part::Value(expected));
+                }
                 $visit($Part::Value(value));
                 access!(to, Writes);
                 $visit($Part::Defines(old));

@@ -236,10 +236,26 @@ impl Run<'_> {
                 mask => self.define(*var, Scalar::zero(var.ty), mask.is_known()),
             },
             StmtKind::Store { to, value } => self.store(to, self.value(*value))?,
-            StmtKind::Atomic { old, op: AtomicOp::Apply(op), to, value } => {
+            StmtKind::Atomic { op: AtomicOp::Write, to, value, .. } => {
+                self.store(to, self.value(*value))?
+            }
+            StmtKind::Atomic { old, op, to, value } => {
                 let (held, value) = (self.load(to)?, self.value(*value));
                 self.vars[old.id as usize] = held;
-                self.store(to, Bounded::apply(*op, &[held, value, value], old.ty, floats))?;
+                let new = match *op {
+                    AtomicOp::Apply(op) => {
+                        Bounded::apply(op, &[held, value, value], old.ty, floats)
+                    }
+                    AtomicOp::Read => held,
+                    AtomicOp::SetIfZero if held.value.bits != 0 => held,
+                    AtomicOp::CompareExchange(expected)
+                        if held.value != self.value(expected).value =>
+                    {
+                        held
+                    }
+                    _ => value,
+                };
+                self.store(to, new)?;
             }
             StmtKind::Fold(fold) => {
                 let old = fold.state.iter().map(|&scalar| self.load(&Access::scalar(scalar)));

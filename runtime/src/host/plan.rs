@@ -45,6 +45,8 @@ pub struct LaunchPlan {
     pub shared_bytes: Poly,
     pub args: Vec<Operand>,
     pub maps: Vec<MapPlan>,
+    /// Whether its blocks wait for each other, and so must all be on the card at once.
+    pub is_cooperative: bool,
 }
 
 /// A [`TensorMap`] in terms of one routine's slots and registers.
@@ -247,8 +249,19 @@ impl<'p> Host<'p> {
                 let (blocks, shared_bytes) =
                     (to.poly(&launch.blocks), to.poly(&launch.shared_bytes));
                 let maps = launch.maps.iter().map(|map| MapPlan::new(map, to)).collect();
-                let launch = launch.clone();
-                self.launches.push(LaunchPlan { launch, site, blocks, shared_bytes, args, maps });
+                let (launch, mut is_cooperative) = (launch.clone(), false);
+                walk(&launch.body, &mut |stmt| {
+                    is_cooperative |= matches!(stmt.kind, StmtKind::GridBarrier(_))
+                });
+                self.launches.push(LaunchPlan {
+                    launch,
+                    site,
+                    blocks,
+                    shared_bytes,
+                    args,
+                    maps,
+                    is_cooperative,
+                });
                 Effect::Launch(self.launches.len() - 1)
             }
             _ => {

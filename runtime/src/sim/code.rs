@@ -59,6 +59,7 @@ pub enum Effect {
         op: AtomicOp,
         to: Place,
         value: Register,
+        expected: Option<Register>,
         ty: Type,
     },
     /// An atomic read by which a thread waits until another block has set a word.
@@ -67,6 +68,7 @@ pub enum Effect {
         from: Place,
     },
     Barrier(SiteId),
+    GridBarrier,
     Shuffle {
         to: Register,
         mode: ShuffleMode,
@@ -216,6 +218,11 @@ fn effect(with: &mut Assembler<'_, Effect>, stmt: &Stmt) -> Result<Effect> {
             op: *op,
             to: with.place(to, site),
             value: with.register(*value),
+            expected: if let AtomicOp::CompareExchange(it) = op {
+                Some(with.register(*it))
+            } else {
+                None
+            },
             ty: old.ty,
         },
         StmtKind::Tile(tile) => Effect::Tile(Tile {
@@ -228,6 +235,7 @@ fn effect(with: &mut Assembler<'_, Effect>, stmt: &Stmt) -> Result<Effect> {
             site,
         }),
         StmtKind::Barrier => Effect::Barrier(site),
+        StmtKind::GridBarrier(_) => Effect::GridBarrier,
         StmtKind::Shuffle { var, mode, value, lane } => Effect::Shuffle {
             to: with.register(*var),
             mode: *mode,

@@ -1,6 +1,6 @@
 //! The memories of one launch, which check every access.
 
-use nestrel_dsl::ir::{Array, AtomicOp, Program, Scalar, Space, Type};
+use nestrel_dsl::ir::{Array, AtomicOp, Program, Scalar, Space, Type, Value};
 use nestrel_dsl::{Error, ErrorKind, Result};
 
 use super::MAX_WATCHED;
@@ -174,6 +174,14 @@ impl<'m> Memories<'m> {
         })
     }
 
+    /// Orders all accesses so far before all later ones.
+    pub fn forget_accesses(&mut self) {
+        self.regions
+            .iter_mut()
+            .filter_map(|region| region.history.as_mut())
+            .for_each(History::clear);
+    }
+
     pub fn resume(&mut self, parked: Parked) {
         let shared = self.regions.iter_mut().filter(|region| region.array.space == Space::Shared);
         shared.zip(parked.shared).for_each(|(region, elements)| region.elements = elements);
@@ -219,11 +227,13 @@ impl<'m> Memories<'m> {
         value: Scalar,
     ) -> Result<u64> {
         let ty: Type = value.ty;
-        let old = self.read(place, offset, Use::Atomic)?;
+        let old = if op == AtomicOp::Write { 0 } else { self.read(place, offset, Use::Atomic)? };
         let new = match op {
             AtomicOp::Apply(op) => op.eval(&[Scalar { ty, bits: old }, value], ty).bits,
             AtomicOp::SetIfZero if old == 0 => value.bits,
-            AtomicOp::SetIfZero => old,
+            AtomicOp::Write | AtomicOp::Exchange => value.bits,
+            AtomicOp::CompareExchange(Value::Const(expected)) if old == expected.bits => value.bits,
+            _ => old,
         };
         self.write(place, offset, Use::Atomic, new).map(|()| old)
     }

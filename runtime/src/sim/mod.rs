@@ -60,7 +60,10 @@ impl Code for Simulation {
         let mut machine =
             Machine { program, body, memories, seats, signals: Signals::default(), wakings: 0 };
         let resident = on.context.target.gpu().map_or(1, |gpu| gpu.multiprocessors as usize);
-        let outcome = machine.run_grid(grid.blocks, threads, resident);
+        let outcome = match plan.launches[grid.position].is_cooperative {
+            true => machine.run_in_step(grid.blocks, threads, resident),
+            false => machine.run_grid(grid.blocks, threads, resident),
+        };
         machine.memories.finish(frame, outcome)
     }
 }
@@ -117,6 +120,45 @@ impl<'m> Machine<'m> {
         Ok(())
     }
 
+    /// Runs every block to its next barrier of the grid, again and again.
+    fn run_in_step(&mut self, blocks: u64, threads: usize, resident: usize) -> Result<()> {
+        if blocks > resident as u64 {
+            return Err(report(format!(
+                "{blocks} blocks wait for each other, but only {resident} run at once"
+            )));
+        }
+        let (mut parked, mut stops) = (VecDeque::new(), Vec::new());
+        for turn in 0.. {
+            match (turn >= blocks).then(|| parked.pop_front()).flatten() {
+                Some((memories, seats)) => {
+                    self.memories.resume(memories);
+                    self.seats = seats;
+                    self.memories.next_phase()?;
+                    self.release(0..threads);
+                }
+                None => self.start_block(turn, threads)?,
+            }
+            self.run_block(threads)?;
+            stops.push(self.seats[0].waits_at.map(std::ptr::from_ref));
+            let seats = if turn + 1 < blocks {
+                self.seats.clone()
+            } else {
+                std::mem::take(&mut self.seats)
+            };
+            parked.push_back((self.memories.park()?, seats));
+            if stops.len() as u64 == blocks {
+                if stops.iter().any(|stop| *stop != stops[0]) {
+                    return Err(report("the blocks do not all reach the same barrier of the grid"));
+                } else if stops[0].is_none() {
+                    break;
+                }
+                stops.clear();
+                self.memories.forget_accesses();
+            }
+        }
+        Ok(())
+    }
+
     fn start_block(&mut self, block: u64, threads: usize) -> Result<()> {
         self.memories.start_block(block)?;
         self.signals = Signals::default();
@@ -139,7 +181,7 @@ impl<'m> Machine<'m> {
                 return Ok(false);
             }
             self.check_together(0..threads)?;
-            if self.seats[0].waits_at.is_none() {
+            if matches!(self.seats[0].waits_at, None | Some(Effect::GridBarrier)) {
                 break;
             }
             self.memories.next_phase()?;
@@ -219,9 +261,15 @@ impl<'m> Machine<'m> {
                 let message = format!("a shuffle in a warp of only {} threads", lanes.len());
                 return Err(report(message).at(&self.program[site]));
             }
+            let bit = |own: usize| u64::from(lanes[own].registers[from as usize] != 0) << own;
+            let ballot: u64 = (0..WARP).map(bit).sum();
             for own in 0..WARP {
                 let operand = lane.eval(&lanes[own].registers);
                 let source = match mode {
+                    ShuffleMode::Ballot => {
+                        lanes[own].registers[to as usize] = ballot;
+                        continue;
+                    }
                     ShuffleMode::Lane => operand,
                     ShuffleMode::Xor => own as i128 ^ operand,
                     ShuffleMode::Up => (own as i128).wrapping_sub(operand),
@@ -273,7 +321,9 @@ impl<'m> Machine<'m> {
                 *waits_at = body.routine.resume(position, registers, memories)?;
             }
             match *waits_at {
-                None | Some(Effect::Barrier(_) | Effect::Shuffle { .. }) => return Ok(true),
+                None | Some(Effect::Barrier(_) | Effect::GridBarrier | Effect::Shuffle { .. }) => {
+                    return Ok(true);
+                }
                 Some(Effect::Await { old, from }) => {
                     let (read, zero) = (AtomicOp::Apply(Op::Or), Scalar::zero(Type::U64));
                     let word = memories.atomic(from, from.offset.eval(registers), read, zero)?;
@@ -328,8 +378,10 @@ impl<'m> Machine<'m> {
                         )?;
                     }
                 }
-                Some(&Effect::Atomic { old, op, ref to, value, ty }) => {
-                    let value = Scalar { ty, bits: registers[value as usize] };
+                Some(&Effect::Atomic { old, op, ref to, value, expected, ty }) => {
+                    let scalar = |register| Scalar { ty, bits: registers[register as usize] };
+                    let op = expected.map_or(op, |it| AtomicOp::CompareExchange(scalar(it).into()));
+                    let value = scalar(value);
                     registers[old as usize] =
                         memories.atomic(to, to.offset.eval(registers), op, value)?;
                 }

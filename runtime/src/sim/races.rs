@@ -72,6 +72,10 @@ impl History {
         Self { len, global, stamps: Default::default() }
     }
 
+    pub fn clear(&mut self) {
+        self.stamps = Default::default();
+    }
+
     /// Notes an access, and returns one with which it races. `owners` has the block of each phase.
     #[inline]
     pub fn note(

@@ -20,7 +20,7 @@ use std::path::Path;
 pub use codec::Stored;
 use codec::{Reader, Writer};
 pub use key::{key, key_of_version_1};
-use nestrel_dsl::ir::{StmtKind, walk_mut};
+use nestrel_dsl::ir::{StmtKind, walk, walk_mut};
 use nestrel_dsl::{Error, ErrorKind, Executable, Result};
 
 const MAGIC: &[u8; 8] = b"NESTREL\0";
@@ -74,7 +74,12 @@ pub fn unseal<T: Stored>(file: &[u8]) -> Result<T> {
 pub fn strip(executable: &mut Executable) {
     walk_mut(&mut executable.program.body, &mut |stmt| {
         if let StmtKind::Launch(launch) = &mut stmt.kind {
-            launch.body = Vec::new();
+            // A barrier of the grid decides how it is launched.
+            let mut kept = None;
+            walk(&launch.body, &mut |stmt| {
+                kept = kept.or(Some(stmt).filter(|it| matches!(it.kind, StmtKind::GridBarrier(_))))
+            });
+            launch.body = kept.into_iter().cloned().collect();
         }
     });
 }

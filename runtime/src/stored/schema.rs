@@ -75,6 +75,7 @@ choices! {
         12 LoadVector { vars, from, mask }, 13 StoreVector { to, values },
         14 Atomic { old, op, to, value }, 15 Barrier, 16 Shuffle { var, mode, value, lane },
         17 Print { format, values, to_stderr }, 18 Clock(var), 19 Tile(tile), 20 Fold(fold),
+        21 GridBarrier(word),
     }
     Monoid { 0 Op(op), 1 Restarting(op), 2 Last, 3 Best(rank), 4 Affine(order), 5 Rescaled(function) }
     TileOp {
@@ -85,10 +86,10 @@ choices! {
         14 SetRegisters { count, more },
     }
     Rvalue { 0 Op(op, operands), 1 Index(index), 2 NonNegative(index), 3 IsZero(index) }
-    Mapping { 0 Serial, 1 Parallel, 2 Blocks, 3 Threads, 4 Folding, 5 Combined, 6 Scanned }
+    Mapping { 0 Serial, 1 Parallel, 2 Blocks, 3 Threads, 4 Folding, 5 Combined, 6 Scanned, 7 Unordered }
     LaunchArg { 0 Array(array), 1 Scalar(var) }
-    AtomicOp { 0 Apply(op), 1 SetIfZero }
-    ShuffleMode { 0 Lane, 1 Xor, 2 Up, 3 Down }
+    AtomicOp { 0 Apply(op), 1 SetIfZero, 2 Read, 3 Write, 4 Exchange, 5 CompareExchange(expected) }
+    ShuffleMode { 0 Lane, 1 Xor, 2 Up, 3 Down, 4 Ballot }
     Atom { 0 Var(var), 1 Div(pair), 2 Min(pair), 3 Max(pair) }
     Value { 0 Const(scalar), 1 Var(var) }
     Type {

@@ -53,6 +53,19 @@ both! {
         top + sum.ln()
     }
 
+    /// `last` is carried from column to column, and `before` follows it within each.
+    pub fn delayed(x: &[[f32; 6]], y: &mut [[f32; 6]]) {
+        let mut last = 0.0;
+        for j in 0..6 {
+            let (mut before, mut h) = (0.0, 0.0);
+            for i in 0..x.len() {
+                h = last + before - h;
+                y[i][j] = h;
+                (before, last) = (last, x[i][j]);
+            }
+        }
+    }
+
     pub fn bounding_box(points: &[[f32; 3]], corners: &mut [[f32; 3]; 2]) {
         let (mut low, mut high) = ([f32::INFINITY; 3], [f32::NEG_INFINITY; 3]);
         for i in 0..points.len() {
@@ -232,6 +245,10 @@ device_tests! {
             x[at] = value;
             assert_eq!(position_of_largest(device, &x)?, plain::position_of_largest(&x));
         }
+    }
+
+    fn a_state_that_an_outer_loop_folds_too(device) {
+        same!(device, delayed(&rows::<6>(20_000); vec![[0.0; 6]; 20_000]));
     }
 
     fn online_softmax(device) {

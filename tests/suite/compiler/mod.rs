@@ -1,12 +1,14 @@
 //! The compiler from end to end: results on every device, and which decisions were taken.
 
 mod basics;
+pub mod by_key;
 pub mod cards;
 mod explaining;
 mod fallbacks;
 pub mod forms;
 mod groups;
 mod halves;
+pub mod irregular;
 mod layers;
 mod legality;
 pub mod lenet;
@@ -26,6 +28,7 @@ mod staged;
 mod stages;
 mod sums_of_products;
 mod toolkit;
+mod unordered;
 
 use nestrel::{Device, Explanation, Kernel};
 

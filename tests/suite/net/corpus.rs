@@ -42,6 +42,7 @@ pub fn all() -> &'static [Vec<Specimen>] {
             products(),
             examples(),
             crate::compiler::forms::all(),
+            [crate::compiler::by_key::all(), crate::compiler::irregular::all()].concat(),
             programs(),
             algorithms::all().map(|it| (it.kernel)()).collect(),
         ];
@@ -117,7 +118,8 @@ fn programs() -> Vec<Kernel> {
         normalising: softmax, softmax_in_output, batch_norm, batch_norm_by_moments;
         recurrences: linear, linear_in_output, thomas, thomas_in_step;
         grids: lbm_push, median;
-        scattering: zbuffer, groupby;
+        scattering: zbuffer, zbuffer_skipping, groupby, groupby_with_helper, radix, radix_backwards;
+        particles: forces;
         selecting: top_k, route;
         tables: needleman, sat, floyd;
     };

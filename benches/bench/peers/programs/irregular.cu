@@ -101,7 +101,35 @@ __global__ void sum_forces(const float* __restrict__ at, const int* __restrict__
     force[3 * i + 2] = fz;
 }
 
+__global__ void expand(const int* __restrict__ start, const int* __restrict__ to, int* distance,
+                       int* last, int n, int level) {
+    int u = blockIdx.x * 256 + threadIdx.x;
+    bool changed = false;
+    if (u < n && distance[u] == level) {
+        for (int e = start[u]; e < start[u + 1]; e++) {
+            if (distance[to[e]] < 0) {
+                distance[to[e]] = level + 1;
+                changed = true;
+            }
+        }
+    }
+    if (__syncthreads_or(changed) && threadIdx.x == 0) *last = level + 1;
+}
+
 }  // namespace
+
+extern "C" int bfs(const int* start, const int* to, int* distance, int* last, int n,
+                   cudaStream_t stream) {
+    cudaMemsetAsync(distance, 0xff, n * sizeof *distance, stream);
+    cudaMemsetAsync(distance, 0, sizeof *distance, stream);
+    cudaMemsetAsync(last, 0, sizeof *last, stream);
+    for (int level = 0, reached = 0; reached == level; level++) {
+        expand<<<(n + 255) / 256, 256, 0, stream>>>(start, to, distance, last, n, level);
+        cudaMemcpyAsync(&reached, last, sizeof reached, cudaMemcpyDeviceToHost, stream);
+        cudaStreamSynchronize(stream);
+    }
+    return cudaGetLastError();
+}
 
 extern "C" int zbuffer(const int* pixel, const float* z, unsigned long long* packed, float* depth,
                        int* id, int n, int pixels, cudaStream_t stream) {

@@ -173,6 +173,26 @@ def top_k_in_torch(x: Tensor, k: int) -> Call:
     return Call(lambda: x.topk(k), read, graph=x.is_cuda)
 
 
+def bfs(to: Tensor, degree: int) -> Tensor:
+    neighbours = to.long().view(-1, degree)
+    distance = neighbours.new_full((len(neighbours),), -1)
+    front = neighbours.new_zeros(1)
+    for level in itertools.count():
+        distance[front] = level
+        front = neighbours[front].unique()
+        front = front[distance[front] < 0]
+        if len(front) == 0:
+            break
+    return distance
+
+
+def bfs_in_cuda(to: Tensor, degree: int) -> Call:
+    n = len(to) // degree
+    start = torch.arange(n + 1, device=to.device).int() * degree
+    distance, last = to.new_zeros(n), to.new_zeros(1)
+    return Call(lambda: nvcc.call(SOURCE, "bfs", start, to, distance, last, n), lambda _: distance)
+
+
 PROGRAMS = {
     "spmv_power": Program(
         spmv, {"cuSPARSE": Peer(spmv_in_cusparse, needs_gpu=True)}, with_row_starts
@@ -185,5 +205,6 @@ PROGRAMS = {
     ),
     "lj_cells": Program(forces, in_cuda(forces_in_cuda), on_lattice),
     "moe_route": Program(route, {"PyTorch": Peer(route_in_torch)}, router_inputs),
+    "bfs": Program(bfs, in_cuda(bfs_in_cuda)),
     "top_k": Program(top_k, {"PyTorch": Peer(top_k_in_torch)}),
 }

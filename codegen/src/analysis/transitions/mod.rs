@@ -183,19 +183,6 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// The operation by which `new` comes from `old`, and the steps, if `runs` says which values depend
-/// on `old`.
-pub fn update(
-    [old, new]: [Value; 2],
-    runs: &dyn Fn(Value) -> bool,
-    definitions: &Definitions<'_>,
-    program: &Program,
-) -> Option<(Op, Vec<Step>)> {
-    let (element, visits) = (ArrayId(u32::MAX), Default::default());
-    let reader = Reader { program, definitions, runs, olds: &[(old, element)], visits };
-    Monoid::OPERATIONS.into_iter().find_map(|op| Some((op, reader.operands(op, element, new)?)))
-}
-
 /// How `body` changes the scalars from outside that it writes, if each is part of some fold.
 pub fn find(body: &[Stmt], rows: Rows, program: &Program) -> Option<Vec<Found>> {
     let mut scalars = Effects::without_variables(body).writes;

@@ -12,6 +12,7 @@ use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
 use super::{bind_users, write};
+use crate::analysis::band::band;
 use crate::analysis::definitions::Definitions;
 use crate::analysis::dependence::{Dependences, conflicts};
 use crate::analysis::effects::{Effects, access_of, contains, is_loop};
@@ -60,7 +61,10 @@ fn split(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block>
     let pieces = splitter.pieces();
     let free: Set = pieces.iter().filter(|it| it.1 != Kind::Held).map(|it| it.0).sum();
     let [freed, held] = [free, !free].map(|set| splitter.work(set));
-    if pieces.len() < 2 || freed <= held {
+    // A perfect nest of two serial loops can run as tiles.
+    let is_pair = |nest: &Stmt| band(nest, |each, _| each.mapping == Mapping::Serial).len() == 2;
+    let perfects = free != 0 && pieces.len() == 2 && is_pair(&splitter.nest(!free));
+    if pieces.len() < 2 || freed <= held && !perfects {
         return None;
     }
     let (pieces, mut nests) = (pieces.iter().map(|it| it.0).collect::<Vec<_>>(), Block::new());

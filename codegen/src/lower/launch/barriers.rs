@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use nestrel_dsl::ir::*;
 
-use crate::analysis::band::is_threads;
+use crate::analysis::band::{is_kernel, is_threads};
 use crate::analysis::effects::{Effects, contains};
 
 /// The arrays that some thread may have read or written since the last barrier.
@@ -29,7 +29,19 @@ impl Traffic {
 
 /// `body` has its `Threads` loops still. The fault record is exempt, as only atomics contend for it.
 pub fn insert(body: &mut Block, fault_record: Option<ArrayId>, program: &Program) {
-    Placer { program, fault_record }.block(body, &mut Traffic::default());
+    let is_common =
+        &|array: ArrayId| program[array].space != Space::Private && Some(array) != fault_record;
+    Placer { is_step: is_threads, is_common, barrier: &[StmtKind::Barrier] }
+        .block(body, &mut Traffic::default());
+}
+
+/// Puts a `barrier` wherever the kernels in `body` could otherwise touch a common array out of order.
+pub fn between_kernels(
+    body: &mut Block,
+    is_common: &dyn Fn(ArrayId) -> bool,
+    barrier: &[StmtKind],
+) {
+    Placer { is_step: is_kernel, is_common, barrier }.block(body, &mut Traffic::default());
 }
 
 /// Whether [`insert`] would put any in `body`.
@@ -40,26 +52,32 @@ pub fn any(body: &[Stmt], fault_record: Option<ArrayId>, program: &Program) -> b
 }
 
 struct Placer<'a> {
-    program: &'a Program,
-    fault_record: Option<ArrayId>,
+    /// Whether the workers share out a statement.
+    is_step: fn(&StmtKind) -> bool,
+    is_common: &'a dyn Fn(ArrayId) -> bool,
+    barrier: &'a [StmtKind],
 }
 
 impl Placer<'_> {
     fn traffic(&self, stmt: &Stmt) -> Traffic {
-        let Effects { mut reads, mut writes, .. } = Effects::of_stmt(stmt, self.program);
-        for arrays in [&mut reads, &mut writes] {
-            arrays.retain(|&array| {
-                self.program[array].space != Space::Private && Some(array) != self.fault_record
-            });
-        }
+        let Effects { mut reads, mut writes, .. } =
+            Effects::without_variables(std::slice::from_ref(stmt));
+        [&mut reads, &mut writes]
+            .into_iter()
+            .for_each(|arrays| arrays.retain(|&array| (self.is_common)(array)));
         Traffic { reads, writes }
+    }
+
+    fn wait(&self, at: SiteId, block: &mut Block, pending: &mut Traffic) {
+        block.extend(self.barrier.iter().map(|kind| kind.clone().at(at)));
+        *pending = Traffic::default();
     }
 
     fn block(&self, block: &mut Block, pending: &mut Traffic) {
         for mut stmt in std::mem::take(block) {
             let traffic = self.traffic(&stmt);
             let whole =
-                is_threads(&stmt.kind) || !contains(std::slice::from_ref(&stmt), &is_threads);
+                (self.is_step)(&stmt.kind) || !contains(std::slice::from_ref(&stmt), &self.is_step);
             let head = match &stmt.kind {
                 _ if whole => traffic.clone(),
                 StmtKind::Repeat(repeat) if traffic.reads.contains(&repeat.stop) => {
@@ -68,7 +86,8 @@ impl Placer<'_> {
                 _ => Traffic::default(),
             };
             if head.clashes_with(pending) {
-                block.push(StmtKind::Barrier.at(stmt.at));
+                self.wait(stmt.at, block, pending);
+            } else if stmt.kind == StmtKind::Barrier {
                 *pending = Traffic::default();
             }
             pending.add(head.clone());
@@ -81,8 +100,7 @@ impl Placer<'_> {
                 }
                 self.block(inner, &mut inside);
                 if head.clashes_with(&inside) {
-                    inner.push(StmtKind::Barrier.at(at));
-                    inside = Traffic::default();
+                    self.wait(at, inner, &mut inside);
                 }
                 pending.add(inside);
             }

@@ -155,7 +155,7 @@ fn elect_leader(block: &mut Block, common: &mut FxHashSet<ArrayId>, program: &mu
         if is_threads(&stmt.kind) {
             common
                 .extend(writes.into_iter().filter(|&array| program[array].space != Space::Private));
-        } else if contains(whole, &is_threads) {
+        } else if contains(whole, &|kind| is_threads(kind) || *kind == StmtKind::Barrier) {
             stmt.blocks_mut().for_each(|inner| _ = elect_leader(inner, common, program));
         } else if writes.iter().any(|array| common.contains(array)) {
             common.extend(writes);

@@ -14,6 +14,8 @@ mod memory;
 mod poll;
 mod share;
 mod staged;
+mod staying;
+mod turns;
 
 use nestrel_dsl::ir::*;
 use nestrel_dsl::{Processor, Result};
@@ -25,12 +27,15 @@ use crate::analysis::facts::{Facts, inspect};
 use crate::analysis::work::work;
 use crate::context::Context;
 use crate::edit::{Writer, for_each_nested, with_body};
-use crate::machine::{MAX_THREADS, WARP};
+use crate::machine::{MAX_THREADS, STAYING_THREADS, WARP};
 use crate::plan::map::walks;
 use crate::prove::{dead_code, simplify};
 
 /// Operations in a thread from which smaller blocks pay, since they share out the work more evenly.
 const HEAVY: f64 = 500.0;
+/// From how many points, and below how many operations for each, a block may have more threads.
+const MANY_POINTS: f64 = 16_384.0;
+const LIGHT: f64 = 64.0;
 /// With more teams of one warp than this, several share a block, so that more are resident.
 const MANY_WARPS: f64 = 2048.0;
 /// Threads for each multiprocessor or core where blocks need scratch memory of their own. Unless it
@@ -112,15 +117,30 @@ impl Launcher<'_> {
                     .max(facts.estimate(&points(loops.iter().map(|each| &each.count), facts)));
             }
         });
-        let enough = (widest as u32).clamp(1, MAX_THREADS).next_multiple_of(if widest > 1.0 {
-            WARP
-        } else {
-            1
-        });
+        // Blocks that keep bins are few, since each has to add its own to the rest.
+        let has_bins = widest >= MANY_POINTS
+            && contains(
+                body,
+                &|kind| matches!(kind, StmtKind::Atomic { to, .. } if self.program[to.array].space == Space::Shared),
+            );
+        let is_light = work(body, self.program, facts) < LIGHT * widest;
+        let enough = (widest as u32)
+            .clamp(1, if has_bins && is_light { 2 * MAX_THREADS } else { MAX_THREADS })
+            .next_multiple_of(if widest > 1.0 { WARP } else { 1 });
         team.map_or(enough, |threads| threads as u32)
     }
 
-    fn launch(&mut self, kernel: Stmt, facts: &mut Facts, host: &mut Block) -> Result<()> {
+    fn launch(&mut self, mut kernel: Stmt, facts: &mut Facts, host: &mut Block) -> Result<()> {
+        if let StmtKind::For(each) = &mut kernel.kind
+            && each.hints.grid > 0
+        {
+            staying::spread(
+                each,
+                each.hints.grid,
+                facts,
+                &mut Writer::new(self.program, host, kernel.at),
+            );
+        }
         let (at, together) = (
             kernel.at,
             matches!(&kernel.kind, StmtKind::For(each) if each.mapping == Mapping::Blocks),
@@ -138,6 +158,8 @@ impl Launcher<'_> {
         let work = work(&body, self.program, facts);
         let inside = facts.mark();
         let threads = match together {
+            true if hints.grid > 0 => STAYING_THREADS,
+            true if contains(&body, &turns::is_in_turns) => WARP,
             true => self.threads_for_block(&body, facts),
             false if is_staged => walks::THREADS as u32,
             false => self.threads_for_points(facts.estimate(&total), work),
@@ -152,6 +174,7 @@ impl Launcher<'_> {
         if team > 1 {
             collectives::distribute_arrays(&mut body, team.into(), self.program);
             collectives::expand(&mut body, member, self.program);
+            turns::expand(&mut body, member, self.program);
         }
         let mut memory =
             memory::place(&mut body, &axes, team > 1, &self.context.target, self.program, facts)?;

@@ -3,6 +3,7 @@
 
 use nestrel_dsl::ir::*;
 
+use super::staying::barrier;
 use crate::analysis::effects::contains;
 use crate::analysis::facts::Facts;
 use crate::edit::{Writer, rewrite_upwards};
@@ -32,6 +33,10 @@ pub fn insert(body: &mut Block, record: ArrayId, program: &mut Program, facts: &
             }
             kind => return out.push(kind),
         };
+        let mut word = None;
+        walk(&repeat.body, &mut |stmt| {
+            word = if let StmtKind::GridBarrier(it) = stmt.kind { Some(it) } else { word }
+        });
         // It comes first, since a failed check skips the rest of its block.
         let mut body = out.nested(|out| {
             let phase = Index::from(repeat.var).floor_mod(&INTERVAL.into());
@@ -41,12 +46,21 @@ pub fn insert(body: &mut Block, record: ArrayId, program: &mut Program, facts: &
                     out.program.new_var(Type::U64),
                     Access { array: record, index: vec![Index::ZERO] },
                 );
-                out.push(StmtKind::Atomic {
-                    old,
-                    op: AtomicOp::Apply(Op::Or),
-                    to,
-                    value: Scalar::zero(Type::U64).into(),
+                // Blocks that wait for each other have to see the same.
+                let wait = |out: &mut Writer<'_>| {
+                    word.into_iter().flat_map(barrier).for_each(|kind| out.push(kind))
+                };
+                wait(out);
+                out.push(match word {
+                    Some(_) => StmtKind::Load { var: old, from: to, mask: Value::TRUE },
+                    None => StmtKind::Atomic {
+                        old,
+                        op: AtomicOp::Apply(Op::Or),
+                        to,
+                        value: Scalar::zero(Type::U64).into(),
+                    },
                 });
+                wait(out);
                 let faulted = out.non_negative(Index::from(old) - 1);
                 let stop = out.nested(|out| out.store(Access::scalar(repeat.stop), Value::TRUE));
                 out.guard(faulted, stop);

@@ -39,6 +39,7 @@ impl Emitter<'_> {
             StmtKind::Atomic { old, op, to, value } => self.atomic(*old, *op, to, *value),
             StmtKind::Fold(_) => unreachable!("folds are written out before anything is emitted"),
             StmtKind::Barrier => emit!(self, "gpu.barrier"),
+            StmtKind::GridBarrier(word) => self.grid_barrier(*word),
             StmtKind::Shuffle { var, mode, value, lane } => self.shuffle(*var, *mode, *value, lane),
             StmtKind::Tile(tile) => self.tile(tile),
             StmtKind::Print { format, values, .. } => self.print(format, values),
@@ -225,6 +226,13 @@ impl Emitter<'_> {
             (Width::Bits(32), Width::Bits(var.ty.bits()), self.type_name(var.ty));
         let (mut value, lane, warp) =
             (self.value(value), self.index(lane, word), self.integer(32, word));
+        if mode == ShuffleMode::Ballot {
+            let (all, zero) = (self.integer(-1, word), self.integer(0, word));
+            let vote = op!(self, "arith.cmpi ne, {value}, {zero} : i32");
+            let votes = op!(self, "nvvm.vote.sync ballot {all}, {vote} -> i32");
+            self.vars.insert(var, Held::Machine(votes));
+            return;
+        }
         let mode = if mode == ShuffleMode::Lane {
             "idx".into()
         } else {

@@ -118,6 +118,11 @@ impl Emitter<'_> {
         let mut parameters: Vec<_> = (launch.args.iter().zip(&names))
             .map(|(&argument, name)| {
                 let promises = match argument {
+                    LaunchArg::Array(array)
+                        if contains(&launch.body, &|it| *it == StmtKind::GridBarrier(array)) =>
+                    {
+                        ""
+                    }
                     LaunchArg::Array(array) if !writes.contains(&array) => {
                         " {llvm.noalias, llvm.readonly}"
                     }

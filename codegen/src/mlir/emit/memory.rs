@@ -240,12 +240,36 @@ impl Emitter<'_> {
         op!(self, "llvm.getelementptr {start}[{offset}] : ({pointer}, i64) -> {pointer}, {stride}")
     }
 
+    /// Each block's first thread adds to the word so that the sum flips its top bit, and waits for that.
+    pub(super) fn grid_barrier(&mut self, word: ArrayId) {
+        const CODE: &str = "{ .reg .pred p; .reg .u32 step, old, now; \
+            mov.u32 now, %tid.x; setp.ne.u32 p, now, 0; @p bra DONE; \
+            mov.u32 step, %nctaid.x; sub.u32 step, 0x80000001, step; \
+            mov.u32 now, %ctaid.x; setp.eq.u32 p, now, 0; selp.u32 step, step, 1, p; \
+            atom.add.release.gpu.u32 old, [$0], step; \
+            WAIT: ld.acquire.gpu.u32 now, [$0]; xor.b32 now, now, old; setp.ge.s32 p, now, 0; @p bra WAIT; \
+            DONE: }";
+        let (address, pointer) = (
+            self.pointer(&Access { array: word, index: vec![Index::ZERO] }),
+            self.pointer_type(word),
+        );
+        emit!(
+            self,
+            "llvm.inline_asm has_side_effects \"{CODE}\", \"l,~{{memory}}\" {address} : ({pointer}) -> ()"
+        );
+    }
+
     /// Written in the LLVM dialect, since `memref`'s atomics order all memory around them.
     pub(super) fn atomic(&mut self, old: Var, operation: AtomicOp, to: &Access, value: Value) {
-        if let (AtomicOp::Apply(op), Space::Private) = (operation, self.program[to.array].space) {
+        if self.program[to.array].space == Space::Private {
+            // No other thread is there to come in between.
             self.load(&[old], to, Value::TRUE);
-            let (new, (dialect, place, memref)) =
-                (self.operation(op, &[old.into(), value], old.ty), self.place(to));
+            let new = match operation {
+                AtomicOp::Apply(op) => self.operation(op, &[old.into(), value], old.ty),
+                AtomicOp::Read => return,
+                _ => self.value(value),
+            };
+            let (dialect, place, memref) = self.place(to);
             return emit!(self, "{dialect}.store {new}, {place} : {memref}");
         }
         let scope = match (self.side, self.program[to.array].space) {
@@ -254,22 +278,43 @@ impl Emitter<'_> {
             _ => "",
         };
         let (address, pointer) = (self.pointer(to), self.pointer_type(to.array));
-        let only_reads =
-            operation == AtomicOp::Apply(Op::Or) && value == Scalar::zero(old.ty).into();
-        let (value, ty, bytes) = (self.value(value), self.type_name(old.ty), old.ty.bytes());
+        let only_reads = operation == AtomicOp::Read
+            || operation == AtomicOp::Apply(Op::Or) && value == Scalar::zero(old.ty).into();
+        let (own, bytes) = (self.type_name(old.ty), old.ty.bytes());
+        // All but arithmetic is on the bits.
+        let ty = if matches!(operation, AtomicOp::Apply(_)) {
+            own.into()
+        } else {
+            format!("i{}", 8 * bytes)
+        };
+        let [widen, narrow] =
+            if old.ty == Type::Bool { ["extui", "trunci"] } else { ["bitcast"; 2] };
+        let bits = |this: &mut Self, value| match this.value(value) {
+            value if ty == own => value,
+            value => op!(this, "arith.{widen} {value} : {own} to {ty}"),
+        };
+        let (value, order) =
+            (bits(self, value), format!("atomic{scope} monotonic {{alignment = {bytes}}}"));
+        let swap = |this: &mut Self, expected| {
+            let expected = bits(this, expected);
+            let pair = op!(
+                this,
+                "llvm.cmpxchg {address}, {expected}, {value}{scope} monotonic monotonic : {pointer}, {ty}"
+            );
+            op!(this, "llvm.extractvalue {pair}[0] : !llvm.struct<({ty}, i1)>")
+        };
+        let update = |this: &mut Self, name: &str| {
+            op!(this, "llvm.atomicrmw {name} {address}, {value}{scope} monotonic : {pointer}, {ty}")
+        };
         let result = match operation {
-            _ if only_reads => op!(
-                self,
-                "llvm.load {address} atomic{scope} monotonic {{alignment = {bytes}}} : {pointer} -> {ty}"
-            ),
-            AtomicOp::SetIfZero => {
-                let zero = self.constant(Scalar::zero(old.ty));
-                let pair = op!(
-                    self,
-                    "llvm.cmpxchg {address}, {zero}, {value}{scope} monotonic monotonic : {pointer}, {ty}"
-                );
-                op!(self, "llvm.extractvalue {pair}[0] : !llvm.struct<({ty}, i1)>")
+            _ if only_reads => op!(self, "llvm.load {address} {order} : {pointer} -> {ty}"),
+            AtomicOp::Read | AtomicOp::Write => {
+                emit!(self, "llvm.store {value}, {address} {order} : {ty}, {pointer}");
+                value
             }
+            AtomicOp::Exchange => update(self, "xchg"),
+            AtomicOp::SetIfZero => swap(self, Scalar::zero(old.ty).into()),
+            AtomicOp::CompareExchange(expected) => swap(self, expected),
             AtomicOp::Apply(op) => {
                 let prefix = match op {
                     Op::Add if old.ty.is_float() => "f",
@@ -277,13 +322,11 @@ impl Emitter<'_> {
                     Op::And | Op::Or | Op::Xor => "_",
                     _ => "",
                 };
-                let name = format!("{prefix}{op:?}").to_lowercase();
-                op!(
-                    self,
-                    "llvm.atomicrmw {name} {address}, {value}{scope} monotonic : {pointer}, {ty}"
-                )
+                update(self, &format!("{prefix}{op:?}").to_lowercase())
             }
         };
+        let result =
+            if ty == own { result } else { op!(self, "arith.{narrow} {result} : {ty} to {own}") };
         self.vars.insert(old, Held::Machine(result));
     }
 }

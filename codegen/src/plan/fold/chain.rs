@@ -61,10 +61,11 @@ pub fn of(
     let (threads, mut share) =
         SHAPES[context.choices.pick(SHAPES.len(), if is_wide && is_brief { 4 } else { 0 })];
     let mut cutter = Cutter::new(stmt, depth, threads * share, program, facts)?;
+    let room = STAGE_BYTES.min(i128::from(context.target.gpu()?.shared_bytes_per_block) / 2);
     let compaction = Compaction::of(cutter.each, &cutter.part.found, program)
-        .filter(|found| found.bytes() * threads * 2 <= STAGE_BYTES);
+        .filter(|found| found.bytes() * threads * 2 <= room);
     if let Some(found) = &compaction {
-        share = share.min(1 << (STAGE_BYTES / threads / found.bytes().max(1)).ilog2());
+        share = share.min(1 << (room / threads / found.bytes().max(1)).ilog2());
         cutter = Cutter::new(stmt, depth, threads * share, program, facts)?;
     }
     let lanes = match vector_of(cutter.each, program).0 {

@@ -8,6 +8,6 @@ pub mod chunks;
 mod compaction;
 pub mod crew;
 mod links;
-mod part;
+pub mod part;
 pub mod rows;
 pub mod team;

@@ -5,7 +5,7 @@ use nestrel_dsl::ir::*;
 
 use super::part::{Part, State, at, load, store};
 use super::rows::is_multiple;
-use crate::analysis::effects::{access_of, contains, is_loop};
+use crate::analysis::effects::{Effects, access_of, contains, is_loop};
 use crate::analysis::facts::{Facts, inspect};
 use crate::analysis::layout::{offset, walks_along};
 use crate::analysis::work::size;
@@ -211,12 +211,16 @@ impl Team {
         }
         let together = (MAX_STATEMENTS / 8 / self.lanes / size(body).max(1) as i128)
             .clamp(1, if self.lanes > 1 { 4 } else { 16 });
-        let together = 1 << together.ilog2();
+        let is_checked = Effects::without_variables(body).checks;
+        let together = 1 << together.min(if is_checked { 4 } else { together }).ilog2();
         let rounds = each.count.maximum(&Index::ZERO).floor_div(&(together * self.stride()).into());
         out.repeat(&each.name, rounds.clone(), Mapping::Serial, |out, round| {
-            (0..together).for_each(|turn| {
-                self.group(each, body, renaming, first(&round * together + turn), true, out)
+            let steps = (0..together * self.lanes).map(|step| {
+                let mut own = renaming.clone();
+                own.set(each.var, first(&round * together + step / self.lanes) + step % self.lanes);
+                own
             });
+            unroll::side_by_side(body, steps.collect(), out);
         });
         let rest = rounds * (together * self.stride()) + thread;
         out.repeat(

@@ -11,7 +11,7 @@ use crate::analysis::effects::{Effects, contains};
 use crate::analysis::work::work;
 use crate::edit::band::Band;
 use crate::edit::{Writer, serialise};
-use crate::machine::{BARRIER, STEP, UNCOALESCED};
+use crate::machine::{BARRIER, MAX_THREADS, STAYING_THREADS, STEP, UNCOALESCED};
 use crate::plan::fold::chunks;
 use crate::plan::fold::team::Team;
 use crate::plan::tile::Worker;
@@ -33,10 +33,15 @@ impl Mapper<'_> {
             .is_some_and(|machine| blocks < 4.0 * machine.multiprocessors);
         join_rows(body, self.program, self.facts);
         self.team = Team::for_body(body, few, self.program, self.facts);
+        if let Some(team) = self.team.as_mut().filter(|_| self.is_staying) {
+            // A row that needs few threads would leave most of a block that stays idle.
+            self.needs_launch |= blocks > 1.0 && !few && team.threads < MAX_THREADS.into();
+            team.threads = STAYING_THREADS.into();
+        }
         self.in_block(body)
     }
 
-    fn in_block(&mut self, block: &mut Block) -> Result<()> {
+    pub(super) fn in_block(&mut self, block: &mut Block) -> Result<()> {
         if let Some(team) = self.team {
             team.keep_rows(block, self.program, self.facts);
         }
@@ -87,7 +92,11 @@ impl Mapper<'_> {
                 "over the threads of the block",
             );
             serialise(&mut band.body);
-            out.push(band.into_nest(Mapping::Threads));
+            let mut nest = band.into_nest(Mapping::Threads);
+            if let StmtKind::For(shared) = &mut nest.kind {
+                shared.hints.in_turns = each.hints.in_turns;
+            }
+            out.push(nest);
         } else if needs_block || private {
             return Ok(false);
         } else if !self.share_row(stmt, each, out) {

@@ -12,8 +12,10 @@
 mod block;
 mod loops;
 mod placement;
+mod ragged;
 mod resident;
 mod short_rows;
+mod staying;
 mod steps;
 mod transpose;
 pub mod walks;
@@ -47,7 +49,16 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
         rewrite_downwards(body, &mut facts.clone(), &mut |stmt, facts, out| {
             out.push(Band::join_folds(stmt, program, facts))
         });
-        Mapper { program, context, facts: &mut facts, team: None, filled }.host(body)
+        Mapper {
+            program,
+            context,
+            facts: &mut facts,
+            team: None,
+            filled,
+            is_staying: false,
+            needs_launch: false,
+        }
+        .host(body)
     })
 }
 
@@ -70,6 +81,9 @@ struct Mapper<'a> {
     team: Option<Team>,
     /// The arrays that have no unwritten element when they are first read.
     filled: BTreeSet<ArrayId>,
+    /// Whether the kernels are to share one launch, and whether one of them has turned out not to.
+    is_staying: bool,
+    needs_launch: bool,
 }
 
 fn asks(kind: &StmtKind, mapping: Mapping) -> bool {
@@ -109,7 +123,7 @@ impl Mapper<'_> {
 
     fn host(&mut self, block: &mut Block) -> Result<()> {
         let mut statements = VecDeque::from(std::mem::take(block));
-        let joins_steps = self.context.machine.is_some();
+        let joins_steps = self.context.machine.is_some() && !self.is_staying;
         loop {
             if let Some((ahead, steps)) =
                 joins_steps.then(|| self.small_steps(&mut statements)).flatten()
@@ -145,6 +159,7 @@ impl Mapper<'_> {
             return self.tiled(&stmt, out).map(|()| Block::new());
         }
         if product::claims(&stmt, self.program, self.facts, self.context) {
+            self.needs_launch = true;
             out.push(stmt);
             return Ok(Block::new());
         }
@@ -160,15 +175,23 @@ impl Mapper<'_> {
             return Ok(nest);
         }
         if let Some(Chain { mut set_up, kernel, .. }) = self.crews(&stmt, depth) {
+            self.needs_launch = true;
             self.host(&mut set_up)?;
             out.extend(set_up.into_iter().chain([kernel]));
             return Ok(Block::new());
         }
-        let (place, chunk) = self.choose(&stmt, depth);
+        let (mut place, chunk) = self.choose(&stmt, depth);
+        if self.is_staying
+            && place == Place::Threads
+            && matches!(stmt.kind, StmtKind::For(Loop { mapping: Mapping::Folding, .. }))
+        {
+            place = Place::Blocks;
+        }
         if place == Place::Chain
             && let Some(chain) = chain::of(&stmt, depth, self.context, self.program, self.facts)
         {
             let Chain { mut set_up, kernel, finish } = chain;
+            self.needs_launch = true;
             self.host(&mut set_up)?;
             out.extend(set_up.into_iter().chain([kernel]));
             return Ok(finish);
@@ -179,6 +202,7 @@ impl Mapper<'_> {
             return Ok(nests);
         }
         match place {
+            Place::Host if self.stays(&stmt, out)? => {}
             Place::Host => {
                 if let StmtKind::For(each) = &mut stmt.kind {
                     each.mapping = Mapping::Serial;
@@ -201,6 +225,7 @@ impl Mapper<'_> {
             Place::Threads if is_seldom => {
                 out.push(Band::take(&stmt, depth, self.program, self.facts).plain())
             }
+            Place::Threads if on_gpu && self.shares_rows(&stmt, depth, out)? => {}
             Place::Threads if on_gpu && self.stages_rows(&stmt, depth, out) => {}
             Place::Threads if on_gpu && self.transposes(&stmt, depth, out) => {}
             Place::Threads if on_gpu && self.collects_rows(&stmt, depth, out).is_some() => {}

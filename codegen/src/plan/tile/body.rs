@@ -112,6 +112,9 @@ fn unroll_innermost(block: &mut Block, factor: i128, program: &mut Program) -> b
                         .as_constant()
                         .is_none_or(|count| count % factor == 0 || count > 8 * factor) =>
             {
+                // Checks take many registers, and such loops are mostly short.
+                let is_checked = contains(&each.body, &|kind| matches!(kind, StmtKind::Check(_)));
+                let factor = if is_checked { 2 } else { factor };
                 unroll::by(each, factor, &mut Writer::new(program, block, stmt.at));
                 any = true;
             }

@@ -1,9 +1,11 @@
 //! Writes the code for one tile, and for the tiles that an edge cuts through.
 
+use std::collections::BTreeSet;
+
 use nestrel_dsl::ir::*;
 
 use super::cost::Plan;
-use crate::analysis::effects::{Effects, access_of, contains, is_loop};
+use crate::analysis::effects::{Effects, access_of, contains, for_each_use, is_loop};
 use crate::edit::band::{Axis, Band};
 use crate::edit::jam::lockstep;
 use crate::edit::{Renaming, Writer};
@@ -39,8 +41,15 @@ impl Band {
     }
 
     /// Whether a tile that passes the edge repeats the last point, rather than running another way.
+    /// The repeats leave out their stores, so they have no result of an atomic.
     pub(super) fn repeats_last_point(&self, program: &Program) -> bool {
-        contains(&self.body, &is_loop) && !Effects::of(&self.body, program).is_ordered()
+        let mut read = BTreeSet::new();
+        walk(&self.body, &mut |stmt| for_each_use(stmt, program, &mut |var| _ = read.insert(var)));
+        let is_asked =
+            |kind: &StmtKind| matches!(kind, StmtKind::Atomic { old, .. } if read.contains(old));
+        contains(&self.body, &is_loop)
+            && !contains(&self.body, &is_asked)
+            && !Effects::of(&self.body, program).is_ordered()
     }
 
     fn write_tile(&self, sizes: &[i128], starts: &[Index], code: &[Stmt], out: &mut Writer<'_>) {

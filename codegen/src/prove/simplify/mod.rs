@@ -39,9 +39,20 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
 
 /// Simplifies a block at whose start `facts` hold.
 pub fn block(block: &mut Block, program: &mut Program, facts: &mut Facts) {
-    let mark = facts.mark();
+    with_open_starts(block, &[], program, facts)
+}
+
+/// As [`block`], where the scalars of `open` start at any value, and not at zero.
+pub fn with_open_starts(
+    block: &mut Block,
+    open: &[ArrayId],
+    program: &mut Program,
+    facts: &mut Facts,
+) {
+    let (mark, mut counters) = (facts.mark(), counters(block, program));
+    counters.retain(|it| !open.contains(it));
     let mut simplifier = Simplifier {
-        counters: counters(block, program),
+        counters,
         program,
         facts,
         replaced: FxHashMap::default(),

@@ -91,9 +91,21 @@ impl Chain {
                 };
                 let site = &of.program[of.plan.launches[grid.position].site];
                 let launch = module.prepare(of, *grid, frame).map_err(|error| error.at(site))?;
+                let is_cooperative = of.plan.launches[grid.position].is_cooperative;
                 // SAFETY: the driver copies the arguments, which lie in `frame`.
                 self.link(|node, graph, before, count| unsafe {
-                    sys::cuGraphAddKernelNode_v2(node, graph, before, count, &launch)
+                    match sys::cuGraphAddKernelNode_v2(node, graph, before, count, &launch) {
+                        sys::CUresult::CUDA_SUCCESS if is_cooperative => {
+                            let attribute =
+                                sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
+                            sys::cuGraphKernelNodeSetAttribute(
+                                *node,
+                                attribute,
+                                &sys::CUlaunchAttributeValue { cooperative: 1 },
+                            )
+                        }
+                        outcome => outcome,
+                    }
                 })
             }
             &mut Step::Zero { address: dst, bytes: width } => {

@@ -194,21 +194,27 @@ impl Code for Module {
             kernelParams: arguments,
             ..
         } = self.prepare(of, grid, frame)?;
+        let stream = enter(stream)?;
         // SAFETY: the caller's promise. The driver copies the arguments before it returns.
         unsafe {
-            sys::cuLaunchKernel(
-                func,
-                blocks,
-                1,
-                1,
-                threads,
-                1,
-                1,
-                shared,
-                enter(stream)?,
-                arguments,
-                null_mut(),
-            )
+            match of.plan.launches[grid.position].is_cooperative {
+                true => sys::cuLaunchCooperativeKernel(
+                    func, blocks, 1, 1, threads, 1, 1, shared, stream, arguments,
+                ),
+                false => sys::cuLaunchKernel(
+                    func,
+                    blocks,
+                    1,
+                    1,
+                    threads,
+                    1,
+                    1,
+                    shared,
+                    stream,
+                    arguments,
+                    null_mut(),
+                ),
+            }
         }
         .or_fail("launch a kernel")
     }

@@ -4,7 +4,7 @@ use ndarray::{Array, Array1, Array2, ArrayView1, Axis};
 use nestrel::bf16;
 use rand::Rng;
 
-use super::kernels::{particles, scattering, selecting, sparse};
+use super::kernels::{graphs, particles, scattering, selecting, sparse};
 use super::{Inputs, close, same, wide};
 
 /// The places of the `k` largest of each row. Of equal values, the first comes first.
@@ -60,6 +60,25 @@ device_tests! {
             kernel(device, &pixel, &z, &mut depth, &mut id)?;
             same(&depth, &nearest.mapv(|point| point.map_or(1.0, |i| z[i])))
                 .and(same(&id, &nearest.mapv(|point| point.map_or(-1, |i| i as i32))))
+        });
+    }
+
+    /// Some vertices cannot be reached.
+    fn bfs(device) {
+        let (mut inputs, n) = (Inputs::new(), 3001);
+        let start = Array::from_iter((0..=n as u32).map(|u| 2 * u));
+        let to = inputs.of(2 * n, |rng| rng.random_range(0..n as u32));
+        let (mut expected, mut queue) = (Array1::from_elem(n, -1), std::collections::VecDeque::from([(0, 0)]));
+        while let Some((u, level)) = queue.pop_front() {
+            if expected[u] < 0 {
+                expected[u] = level;
+                queue.extend([2 * u, 2 * u + 1].map(|e| (to[e] as usize, level + 1)));
+            }
+        }
+        for_each!(kernel in [graphs::bfs, graphs::bfs_with_queue] {
+            let mut distance = Array1::<i32>::zeros(n);
+            kernel(device, &start, &to, &mut distance)?;
+            same(&distance, &expected)
         });
     }
 

@@ -1,19 +1,22 @@
 //! Follows a few neighbouring threads through code, for one iteration of each loop, and counts what
 //! a warp would do. Integers have their true values, so addresses do too. Data are made up.
 
-use std::collections::BTreeMap;
+mod memory;
+mod tally;
+
 use std::sync::Arc;
 
 use nestrel_dsl::ir::*;
 use rustc_hash::FxHashMap;
 
+pub use self::tally::Tally;
 use crate::analysis::effects::{contains, for_each_use};
 use crate::analysis::facts::{Facts, inspect};
 use crate::analysis::layout::offset;
 use crate::analysis::work::own_cost;
 use crate::machine::{
-    BANK_BYTES, BARRIER, CACHE_LATENCY, LINE_BYTES, MEMORY_LATENCY, Machine, SECTOR_BYTES, STEP,
-    WARP,
+    BANK_BYTES, BARRIER, CACHE_LATENCY, GRID_BARRIER, LINE_BYTES, MEMORY_LATENCY, Machine,
+    SECTOR_BYTES, STEP, WARP,
 };
 
 pub const LANES: usize = 8;
@@ -23,8 +26,13 @@ const SCALE: f64 = WARP as f64 / LANES as f64;
 const UNKNOWN_TRIPS: f64 = 12.0;
 /// The iterations of a simple loop whose loads are under way at once.
 const OVERLAP: f64 = 4.0;
+/// The cycles of the first cache that an atomic takes beyond a store.
+const ATOMIC_LINES: f64 = 4.0;
 /// What the first cache holds.
 const NEAR_BYTES: f64 = 128.0 * 1024.0;
+
+/// A thread's array of more bytes lies in memory.
+const REGISTER_BYTES: f64 = 768.0;
 
 /// A value in each thread.
 #[derive(Clone, Copy, Default)]
@@ -33,59 +41,6 @@ struct Cell {
     is_data: bool,
     /// The cycle at which it is there, if nothing waits but for its operands.
     ready: f64,
-}
-
-/// What one warp does.
-#[derive(Clone, Default)]
-pub struct Tally {
-    /// Simple operations; those of them that are on data; and those in loops that threads share.
-    pub operations: f64,
-    pub arithmetic: f64,
-    pub spread: f64,
-    /// Multiplications on the tensor cores, counted as halves.
-    pub multiplications: f64,
-    /// Cycles of the first cache and shared memory, and bytes from the second cache.
-    pub lines: f64,
-    pub cached_bytes: f64,
-    /// The bytes read from and written to each array in global memory.
-    pub traffic: BTreeMap<ArrayId, [f64; 2]>,
-    /// The most cycles of the first cache that one access takes, and where.
-    pub most_scattered: Option<(f64, ArrayId, SiteId)>,
-    /// For the loops of each line that run in order: a counter, the iterations in a row, and all.
-    pub loops: BTreeMap<u32, (Arc<str>, f64, f64)>,
-}
-
-impl Tally {
-    pub fn add(&mut self, other: &Self, times: f64) {
-        self.operations += times * other.operations;
-        self.arithmetic += times * other.arithmetic;
-        self.spread += times * other.spread;
-        self.multiplications += times * other.multiplications;
-        self.lines += times * other.lines;
-        self.cached_bytes += times * other.cached_bytes;
-        for (&array, more) in &other.traffic {
-            let own = self.traffic.entry(array).or_default();
-            *own = [0, 1].map(|way| own[way] + times * more[way]);
-        }
-        other
-            .most_scattered
-            .into_iter()
-            .for_each(|(lines, array, at)| self.scatter(times * lines, array, at));
-        for (&at, (name, trips, all)) in &other.loops {
-            self.note_loop(SiteId(at), name, *trips, times * all);
-        }
-    }
-
-    fn scatter(&mut self, lines: f64, array: ArrayId, at: SiteId) {
-        if self.most_scattered.is_none_or(|it| it.0 < lines) {
-            self.most_scattered = Some((lines, array, at));
-        }
-    }
-
-    pub fn note_loop(&mut self, at: SiteId, name: &Arc<str>, trips: f64, all: f64) {
-        let own = self.loops.entry(at.0).or_insert((name.clone(), 0.0, 0.0));
-        (own.1, own.2) = (own.1.max(trips), own.2 + all);
-    }
 }
 
 /// Which threads run, and in how many copies.
@@ -312,7 +267,7 @@ impl<'a> Sampler<'a> {
                 }
                 StmtKind::Atomic { to, .. } => {
                     cell = access(to, 1, Value::TRUE, true);
-                    tally.lines += 2.0;
+                    tally.lines += ATOMIC_LINES;
                 }
                 StmtKind::Let { var, value } => {
                     cell = Cell { ready: STEP * cost, ..self.rvalue(value, var.ty) };
@@ -331,6 +286,7 @@ impl<'a> Sampler<'a> {
                 StmtKind::Shuffle { .. } => {
                     (cell.ready, tally.lines) = (4.0 * STEP, tally.lines + 1.0)
                 }
+                StmtKind::GridBarrier(_) => self.floor = self.end + GRID_BARRIER,
                 StmtKind::Barrier => self.floor = self.end + BARRIER / 2.0,
                 StmtKind::Tile(tile) => self.tile(tile, stmt.at, place, &mut tally),
                 StmtKind::If { condition, then, otherwise } => {
@@ -387,6 +343,12 @@ impl<'a> Sampler<'a> {
             }
             _ => return,
         };
+        // A length between two loaded values comes to nothing where all data are alike.
+        let guess = count.eval(&|var| match self.value(var.into()) {
+            Cell { is_data: true, .. } => UNKNOWN_TRIPS as i128,
+            known => known.lanes[0].into(),
+        }) as f64;
+        let is_between = !(1.0..=UNKNOWN_TRIPS).contains(&guess);
         let (count, limit) =
             (self.index(count), self.limits.get(&var).copied().unwrap_or(f64::MAX));
         let most = (0..LANES)
@@ -396,7 +358,8 @@ impl<'a> Sampler<'a> {
             .unwrap_or(0);
         let is_open = count.is_data || most >= i32::MAX.into() && name.is_empty();
         let mut trips = match is_open {
-            true => UNKNOWN_TRIPS.min(limit),
+            true if is_between => UNKNOWN_TRIPS.min(limit),
+            true => guess.min(limit),
             false if name.is_empty() && most > 0 => (most as f64 / 2.0).max(1.0),
             false => most as f64,
         };
@@ -434,8 +397,8 @@ impl<'a> Sampler<'a> {
             name.is_empty() && body.iter().any(|stmt| matches!(stmt.kind, StmtKind::Atomic { .. }));
         if polls {
             trips = trips.min(2.0);
-        } else if count.is_data {
-            // Such loops mostly share out an array, and pass over it once.
+        } else if count.is_data && is_between {
+            // Loops from one loaded value to another mostly share out an array, and pass over it once.
             let passes = once
                 .traffic
                 .iter()
@@ -454,109 +417,6 @@ impl<'a> Sampler<'a> {
             if place.is_spread || is_parallel && trips > 1.0 { trips / overlap } else { 0.0 };
         if !is_parallel {
             tally.note_loop(stmt.at, &name, trips, trips);
-        }
-    }
-
-    /// Counts an access of `count` elements in each thread, and gives what it finds, with its latency.
-    #[expect(clippy::too_many_arguments)]
-    fn access(
-        &self,
-        at: &Access,
-        count: usize,
-        mask: Value,
-        writes: bool,
-        site: SiteId,
-        place: Place,
-        tally: &mut Tally,
-    ) -> Cell {
-        let (array, mask) = (&self.program[at.array], self.value(mask));
-        let is_own = matches!(array.space, Space::Private | Space::Unplaced);
-        if at.index.is_empty() && is_own {
-            let held = self.registers.get(&at.array).copied().unwrap_or_default();
-            return Cell { is_data: true, ready: (held.ready - self.floor).max(0.0), ..held };
-        }
-        let (position, width, size) =
-            (self.index(&offset(at, self.program)), array.ty.bytes() as i64, self.bytes(at.array));
-        let lanes = (0..LANES)
-            .filter(|&lane| place.active[lane] && (mask.is_data || mask.lanes[lane] != 0));
-        let addresses = lanes
-            .map(|lane| position.lanes[lane].wrapping_mul(width).rem_euclid((size as i64).max(1)));
-        let (bytes, threads) = ((width * count as i64) as f64, distinct(addresses.clone()));
-        // The rest of the warp goes on as these threads do, unless they agree.
-        let widen = |found: f64, unit: i64| {
-            if threads > 1.0 {
-                ((found - 1.0) * SCALE).max(threads * SCALE * bytes / unit as f64).max(1.0)
-            } else {
-                found
-            }
-        };
-        let pieces = |unit: i64| widen(distinct(addresses.clone().map(|it| it / unit)), unit);
-        let ready = match array.space {
-            _ if is_own => {
-                let is_in_memory = position.is_data || size > 1024.0;
-                tally.lines += if is_in_memory { threads * SCALE.min(threads) } else { 0.0 };
-                if is_in_memory { 6.0 * STEP } else { 0.0 }
-            }
-            Space::Shared => {
-                let banks = distinct(addresses.clone().map(|it| it % LINE_BYTES / BANK_BYTES));
-                let words = distinct(addresses.clone().map(|it| it / BANK_BYTES));
-                tally.lines += widen(1.0, LINE_BYTES) * words / banks.max(1.0);
-                5.0 * STEP
-            }
-            _ => {
-                let (lines, sectors) =
-                    (pieces(LINE_BYTES), pieces(SECTOR_BYTES) * SECTOR_BYTES as f64);
-                let used = if threads > 1.0 { threads * SCALE * bytes } else { threads * bytes };
-                let is_scattered = sectors > 2.0 * used && threads > 1.0;
-                tally.lines += lines;
-                tally.traffic.entry(at.array).or_default()[usize::from(writes)] += used;
-                if is_scattered {
-                    tally.scatter(lines, at.array, site);
-                }
-                // What a thread reads in order is mostly left from its last access.
-                let misses = writes || position.is_data && size > NEAR_BYTES;
-                tally.cached_bytes += if misses && is_scattered {
-                    sectors
-                } else if misses {
-                    used
-                } else {
-                    0.0
-                };
-                if size > self.machine.cache_bytes { MEMORY_LATENCY } else { 2.0 * CACHE_LATENCY }
-            }
-        };
-        let lanes =
-            position.lanes.map(|it| Scalar::int(Type::U64, scramble(it).into()).bits as i64);
-        Cell { lanes, is_data: true, ready }
-    }
-
-    fn tile(&mut self, tile: &TileStmt, at: SiteId, place: Place, tally: &mut Tally) {
-        match tile.op {
-            TileOp::WarpMultiply { factors } if factors.is_half() => {
-                tally.multiplications += 2048.0 * 1.5
-            }
-            TileOp::WarpMultiply { factors } => {
-                tally.multiplications += 1024.0 * self.machine.tensor_slowdown(factors) * 1.5
-            }
-            TileOp::GroupMultiply { .. } => {
-                tally.multiplications += 512.0 * 1.25 * tile.values.len() as f64
-            }
-            TileOp::LoadMatrices { .. } => tally.lines += 4.0,
-            TileOp::StartCopy { length } => {
-                let mut copy = Tally::default();
-                self.access(
-                    &tile.reads[0],
-                    length as usize,
-                    Value::TRUE,
-                    false,
-                    at,
-                    place,
-                    &mut copy,
-                );
-                copy.cached_bytes = copy.traffic.values().map(|it| it[0]).sum();
-                tally.add(&copy, 1.0);
-            }
-            _ => {}
         }
     }
 }
