@@ -9,6 +9,14 @@ use crate::prove::dead_code;
 
 /// The body of a scan with nothing but its accumulation, if that can run ahead of the rest.
 pub fn totals_only(body: &[Stmt], found: &Folds, program: &mut Program) -> Option<Block> {
+    // What was raised for an inner loop may fold a value that runs in this one.
+    let is_step = |kind: &StmtKind| matches!(kind, StmtKind::Fold(fold) if found.folds.iter().any(|it| it.state == fold.state));
+    let mut feeds_itself = false;
+    walk(body, &mut |stmt| {
+        feeds_itself |=
+            found.running.reach(stmt, program) && contains(std::slice::from_ref(stmt), &is_step)
+    });
+    (!feeds_itself).then_some(())?;
     let mut outputs = Effects::of(body, program).writes;
     outputs.retain(|&array| program[array].rank() > 0);
     let mut slicer = Slicer {

@@ -44,6 +44,17 @@ both! {
         }
     }
 
+    pub fn keyed_by_a_countdown(x: &[u32], bins: &mut [u32]) {
+        let mut left = 3u32;
+        for _ in 0..3000 {
+            let before = left;
+            for j in 0..x.len() {
+                left = before.wrapping_sub(1);
+                bins[before as usize % 16] += x[j];
+            }
+        }
+    }
+
     pub fn tally(key: &[u32], count: &mut [usize]) {
         for i in 0..key.len() {
             count[key[i] as usize] += 1;
@@ -218,6 +229,10 @@ device_tests! {
             same!(device, tally(&key; count = vec![full; bins]));
             refused(tally(device, &key, &mut vec![full + 1; bins]), ErrorKind::Arithmetic, &["overflow"]);
         }
+    }
+
+    fn a_fold_of_an_inner_loop_is_none_of_the_outer(device) {
+        same!(device, keyed_by_a_countdown(&[1, 2, 3, 4, 5, 6, 7, 8, 9]; bins = vec![0; 16]));
     }
 
     fn bad_keys_and_full_cells_are_faults(device) {

@@ -15,7 +15,7 @@ fn an_update_by_key_is_of_the_old_element() {
         ("old = counts[key]", "old = counts[6 - key]"),
         ("Add(old, 3)", "Sub(3, old)"),
     ];
-    only_where_right(text, &[super::run], "atomic Apply(Add)(counts#1", &misses);
+    only_where_right(text, &[super::run], "atomic Apply(Add)(counts#1[", &misses);
 }
 
 #[test]
