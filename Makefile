@@ -1,9 +1,12 @@
 # Pass arguments with ARGS, as in: make lenet ARGS="seven.png"
 
-.PHONY: lenet lenet-ahead test bench setup
+.PHONY: chat lenet lenet-ahead test bench setup
 
 lenet: setup
 	cargo run --release --example lenet -- $(ARGS)
+
+chat: setup
+	cargo run --release --package chat -- $(ARGS)
 
 # Builds target/release/lenet-ahead, and holds it to 5 MB, which leaves no room for MLIR.
 lenet-ahead: setup

@@ -205,7 +205,7 @@ impl Prepared {
     }
 }
 
-/// On a GPU, short calls replay from a graph as PyTorch's do, unless they cannot be recorded.
+/// On a GPU it is the faster of queued calls and replays from a graph, as for PyTorch.
 pub fn microseconds(
     call: &mut dyn FnMut(&Device) -> nestrel::Result<()>,
     device: &Device,
@@ -222,7 +222,7 @@ fn after_one_call(
     device: &Device,
     method: Method,
 ) -> Result<f64> {
-    const SHORT_SECONDS: f64 = 1e-4;
+    const SHORT_SECONDS: f64 = 0.05;
 
     if method.is_too_slow_to_repeat(once) {
         return Ok(once * 1e6);
@@ -242,7 +242,7 @@ fn after_one_call(
         return Ok(queued);
     };
     seconds(device, || graph.replay())?;
-    Ok(time(&mut || graph.replay())? / calls as f64)
+    Ok(queued.min(time(&mut || graph.replay())? / calls as f64))
 }
 
 fn seconds(device: &Device, call: impl FnOnce() -> nestrel::Result<()>) -> Result<f64> {

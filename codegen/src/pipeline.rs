@@ -49,7 +49,9 @@ pub const TO_AFFINE: &[Phase] = phases! {
 
 /// Finds the parallelism and decides where it runs, which leaves the `tiled` stage.
 pub const TO_TILED: &[Phase] = phases! {
-    classify -> InOrder { explain::least_time, parallelise::run, early_checks::run, shadow::run, registers::run }
+    classify -> InOrder { explain::least_time, parallelise::run, early_checks::run, shadow::run }
+    // Loops that are lowered as a whole are sealed before any pass can pull them apart.
+    seal -> InOrder { widen::run, weighted::find::run, registers::run }
     free -> InOrder {
         snapshot::run, distribute::serial::run, sink::run, interchange::run, promote::run,
         split_range::run, skew::run, carry::run,
@@ -88,9 +90,10 @@ pub const TO_TILED: &[Phase] = phases! {
 /// Writes what each thread and the host do, which leaves the `gpu` stage.
 pub const TO_GPU: &[Phase] = phases! {
     lower -> Launches {
-        lower::product::run, lower::folds::run, launch::run, lower::flags::run, prefetch::run, vectorise::run,
+        lower::weighted::run, lower::product::run, lower::folds::run, launch::run, lower::flags::run, prefetch::run, vectorise::run,
+        lower::side_by_side::run,
     }
-    host -> Launches { printing::run, transfers::run, explain::times, explain::transfers_and_checks, faults::run }
+    host -> Launches { printing::run, transfers::run, explain::times, explain::transfers_and_checks, faults::run, overlap::run }
     call -> Scheduled { arguments::run }
 };
 

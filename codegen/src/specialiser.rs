@@ -11,12 +11,17 @@ const SMALL: i128 = 512;
 const EXACT_VARIANTS: usize = 12;
 /// After this many, the classes are as wide as 32-bit indexing allows.
 const CLASSED_VARIANTS: usize = 28;
-/// The most elements in a 16-byte access that are worth knowing to divide an extent.
+/// How far an integer that grows from call to call is expected to go.
+const GROWTH: i128 = 1 << 17;
+/// The halves in a 16-byte access, which are worth knowing to divide an extent.
 const MAX_MULTIPLE: i128 = 8;
 
 /// Decides what a compilation of one program may assume about its calls.
 pub struct Specialiser {
     roles: Vec<(Role, Range)>,
+    /// For each integer, the greatest power of two that is worth knowing to divide it; and whether
+    /// another divides it or it another, as heads do a width.
+    divisors: Vec<(i128, bool)>,
     arrays: usize,
 }
 
@@ -52,16 +57,56 @@ impl Specialiser {
             };
             (role, Range { min, max, multiple: 1 })
         });
-        Self { roles: roles.collect(), arrays: program.signature.arrays().count() }
+        let (mut extents, mut counts) = (Vec::new(), Vec::new());
+        program.signature.arrays().flat_map(|it| it.1).for_each(|it| quotients(it, &mut extents));
+        walk(&program.body, &mut |stmt| {
+            stmt.parts(|part| {
+                if let Part::Index(index) = part {
+                    quotients(index, &mut counts)
+                }
+            })
+        });
+        let known: Vec<_> = program.signature.integers().map(|it| it.1).collect();
+        let is_size = |var| program.signature.sizes.iter().any(|size| size.var == var);
+        counts.retain(|[a, b]| {
+            b.as_constant().is_none()
+                && a.any_var(&is_size)
+                && [a, b].iter().all(|it| !it.any_var(&|var| !known.contains(&var)))
+        });
+        let has_bytes = |var| {
+            let mut arrays = program.signature.arrays();
+            arrays.any(|(array, shape)| {
+                program[array].ty.bytes() == 1 && shape.last().is_some_and(|it| it.mentions(var))
+            })
+        };
+        let divisors = known.iter().map(|&var| {
+            let packings = extents
+                .iter()
+                .filter(|it| it[0].mentions(var))
+                .filter_map(|it| it[1].as_constant());
+            let most = packings
+                .map(|by| if by <= 16 { 16 * by } else { by })
+                .fold(if has_bytes(var) { 2 * MAX_MULTIPLE } else { MAX_MULTIPLE }, i128::max);
+            (1 << most.min(SMALL).ilog2(), counts.iter().flatten().any(|it| it.mentions(var)))
+        });
+        Self {
+            divisors: divisors.collect(),
+            roles: roles.collect(),
+            arrays: program.signature.arrays().count(),
+        }
     }
 
     /// What to assume for a call, given how many variants have been `compiled` so far. Calls that
     /// give equal assumptions share one compilation.
     pub fn for_call(&self, integers: &[i128], layouts: &[Layout], compiled: usize) -> Assumptions {
-        let range = |(&(role, any), &value): (&(Role, Range), &i128)| {
+        let range = |((&(role, any), &(most, divides)), &value): (
+            (&(Role, Range), &(i128, bool)),
+            &i128,
+        )| {
             let within = |min, max| Range { min, max, multiple: 1 };
             match role {
                 _ if !(0..=MAX_COUNT).contains(&value) => any,
+                _ if divides && compiled < EXACT_VARIANTS => within(value, value),
                 _ if compiled >= CLASSED_VARIANTS || role == Role::Scalar => {
                     if value <= i32::MAX.into() {
                         within(value.min(1), i32::MAX.into())
@@ -72,16 +117,48 @@ impl Specialiser {
                 _ if value <= 1 => within(value, value),
                 Role::Inner if value <= SMALL && compiled < EXACT_VARIANTS => within(value, value),
                 Role::Inner => {
-                    let multiple = [MAX_MULTIPLE, 4].into_iter().find(|by| value % by == 0);
+                    let multiple =
+                        (2..=most.ilog2()).rev().map(|it| 1 << it).find(|by| value % by == 0);
                     class(value, 1, multiple.unwrap_or(1))
                 }
                 _ => class(value, 2, 1),
             }
         };
         Assumptions {
-            ranges: self.roles.iter().zip(integers).map(range).collect(),
+            ranges: self.roles.iter().zip(&self.divisors).zip(integers).map(range).collect(),
             layouts: layouts.to_vec(),
         }
+    }
+
+    /// As [`Self::for_call`], after these `earlier` variants. What all of them assume alike stays as it
+    /// is, and an integer that `grows` from call to call is given room to.
+    pub fn for_next_call(
+        &self,
+        integers: &[i128],
+        layouts: &[Layout],
+        earlier: &[&Assumptions],
+        grows: &[bool],
+    ) -> Assumptions {
+        let mut wanted = self.for_call(integers, layouts, earlier.len());
+        for (at, (range, &value)) in wanted.ranges.iter_mut().zip(integers).enumerate() {
+            let first = earlier.first().map(|it| it.ranges[at]).filter(|it| it.contains(value));
+            if let Some(first) = first.filter(|&it| {
+                earlier.len() >= EXACT_VARIANTS
+                    && earlier.iter().all(|other| other.ranges[at] == it)
+            }) {
+                *range = first;
+            } else if grows[at]
+                && self.roles[at].0 != Role::Scalar
+                && (1..=i32::MAX.into()).contains(&value)
+            {
+                *range = Range {
+                    min: 1,
+                    max: if value <= GROWTH { GROWTH } else { i32::MAX.into() },
+                    multiple: 1,
+                };
+            }
+        }
+        wanted
     }
 
     /// Variants that together serve every call. The first that admits a call is the best for it.
@@ -110,6 +187,14 @@ impl Specialiser {
     pub fn general(&self) -> Assumptions {
         let ranges = self.roles.iter().map(|&(_, any)| any).collect();
         Assumptions { ranges, layouts: vec![Layout::Strided; self.arrays] }
+    }
+}
+
+/// Adds the dividend and the divisor of each quotient in `index`.
+fn quotients(index: &Index, found: &mut Vec<[Index; 2]>) {
+    for atom in index.atoms() {
+        atom.operands().iter().for_each(|inner| quotients(inner, found));
+        found.extend(if let Atom::Div(pair) = atom { Some((**pair).clone()) } else { None });
     }
 }
 

@@ -73,8 +73,8 @@ pub struct Range {
     pub multiple: u32,
 }
 
-/// How an argument lies in device memory. Each layout is a special case of the next.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// How an argument lies in device memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Layout {
     /// Row-major without gaps, from an address that is a multiple of 16.
     Aligned,
@@ -82,6 +82,15 @@ pub enum Layout {
     Dense,
     /// The last axis is contiguous; the others have the strides in `Array::strides`.
     Strided,
+    /// As `Strided`, where every row starts at a multiple of 16 bytes.
+    AlignedRows,
+}
+
+impl Layout {
+    /// Whether code for this layout also serves the `actual` one.
+    pub fn admits(self, actual: Self) -> bool {
+        self == actual || self == Self::Strided || (self, actual) == (Self::Dense, Self::Aligned)
+    }
 }
 
 impl Range {
@@ -95,6 +104,6 @@ impl Assumptions {
     /// Whether a call with these values of `Signature::integers` and these layouts may run.
     pub fn admit(&self, integers: &[i128], layouts: &[Layout]) -> bool {
         self.ranges.iter().zip(integers).all(|(range, &value)| range.contains(value))
-            && self.layouts.iter().zip(layouts).all(|(assumed, actual)| actual <= assumed)
+            && self.layouts.iter().zip(layouts).all(|(assumed, &actual)| assumed.admits(actual))
     }
 }

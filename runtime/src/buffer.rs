@@ -124,9 +124,53 @@ impl<T: Element, const RANK: usize, Kind> DeviceBuffer<T, RANK, Kind> {
         self.part(axis, (range.start_bound().cloned(), range.end_bound().cloned()))
     }
 
+    /// The elements whose subscript on `axis` is `position`, without that axis. `LOWER` is one less
+    /// than `RANK`, and is mostly inferred.
+    pub fn index_axis<const LOWER: usize>(
+        &self,
+        axis: usize,
+        position: usize,
+    ) -> Result<DeviceView<'_, T, LOWER>> {
+        self.without(axis, position)
+    }
+
+    /// The same elements in row-major order, in another shape. The buffer must have no gaps.
+    pub fn reshape<const NEW: usize>(&self, shape: [usize; NEW]) -> Result<DeviceView<'_, T, NEW>> {
+        self.in_shape(shape)
+    }
+
     /// Lends a dense buffer on a GPU to cudarc, whose libraries take it as flat input.
     pub fn as_cudarc(&self) -> Result<CudarcRef<'_, T>> {
         CudarcRef::new(&self.memory, &self.span, false)
+    }
+
+    fn without<const LOWER: usize, View>(
+        &self,
+        axis: usize,
+        position: usize,
+    ) -> Result<DeviceBuffer<T, LOWER, View>> {
+        const { assert!(LOWER + 1 == RANK, "indexing a buffer takes away one axis") };
+        let DeviceBuffer { memory, span, .. } =
+            self.part::<()>(axis, (Bound::Included(position), Bound::Included(position)))?;
+        Ok(DeviceBuffer { memory, span: span.index(axis, 0), types: PhantomData })
+    }
+
+    fn in_shape<const NEW: usize, View>(
+        &self,
+        shape: [usize; NEW],
+    ) -> Result<DeviceBuffer<T, NEW, View>> {
+        const { assert!(NEW <= MAX_RANK, "an array has at most 8 axes") };
+        let why = match memory::count(&shape, size_of::<T>()) {
+            Ok(count) if count == self.len() && self.span.is_dense() => {
+                let span = Span::dense(self.span.address, size_of::<T>(), &shape);
+                return Ok(DeviceBuffer { memory: self.memory.clone(), span, types: PhantomData });
+            }
+            Ok(count) if count == self.len() => "it has gaps; copy it to a buffer of its own first",
+            _ => "the numbers of elements differ",
+        };
+        let message =
+            format!("cannot give a buffer of shape {:?} the shape {shape:?}: {why}", self.shape());
+        Err(Error::new(ErrorKind::Shape, message))
     }
 
     fn part<View>(
@@ -176,6 +220,23 @@ impl<T: Element, const RANK: usize, Kind: Exclusive> DeviceBuffer<T, RANK, Kind>
         range: impl RangeBounds<usize>,
     ) -> Result<DeviceViewMut<'_, T, RANK>> {
         self.part(axis, (range.start_bound().cloned(), range.end_bound().cloned()))
+    }
+
+    /// As [`Self::index_axis`], for a part that is written.
+    pub fn index_axis_mut<const LOWER: usize>(
+        &mut self,
+        axis: usize,
+        position: usize,
+    ) -> Result<DeviceViewMut<'_, T, LOWER>> {
+        self.without(axis, position)
+    }
+
+    /// As [`Self::reshape`], for elements that are written.
+    pub fn reshape_mut<const NEW: usize>(
+        &mut self,
+        shape: [usize; NEW],
+    ) -> Result<DeviceViewMut<'_, T, NEW>> {
+        self.in_shape(shape)
     }
 
     /// As [`Self::as_cudarc`], for an output.

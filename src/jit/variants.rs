@@ -26,6 +26,38 @@ pub struct Variants {
 struct State {
     specialiser: Option<Specialiser>,
     variants: Vec<Variant>,
+    /// For each integer.
+    growth: Vec<Growth>,
+}
+
+/// Whether an integer creeps upwards from call to call, as the length of a cache does.
+#[derive(Clone, Copy, Default)]
+struct Growth {
+    last: i128,
+    /// How many small steps in a row have led there.
+    steps: u32,
+    /// The most that it has come to in that way.
+    reached: i128,
+}
+
+impl Growth {
+    const MAX_STEP: i128 = 4;
+
+    fn follow(&mut self, value: i128) {
+        match value - self.last {
+            0 => return,
+            1..=Self::MAX_STEP if self.last > 0 => self.steps += 1,
+            _ => self.steps = 0,
+        }
+        self.last = value;
+        if self.steps >= 2 {
+            self.reached = self.reached.max(value);
+        }
+    }
+
+    fn covers(&self, value: i128) -> bool {
+        self.reached > 0 && value <= self.reached
+    }
 }
 
 struct Variant {
@@ -63,6 +95,8 @@ impl Variants {
         layouts: &[Layout],
     ) -> Result<Arc<Loaded>> {
         let (mut state, program) = (lock(&self.state), &of.program);
+        state.growth.resize(integers.len(), Growth::default());
+        state.growth.iter_mut().zip(integers).for_each(|(growth, &value)| growth.follow(value));
         let assumptions = state.assumptions(program, device, integers, layouts)?;
         let position = match state.position(device, &assumptions) {
             Some(position) => position,
@@ -190,15 +224,19 @@ impl State {
             Some(made) => made,
             none => none.insert(on_compiler_thread(|| Ok(Specialiser::new(program)))?),
         };
-        let mut peers = self.variants.iter().filter(|variant| variant.suits(device));
-        let mut earlier = 0;
-        loop {
-            let wanted = specialiser.for_call(integers, layouts, earlier);
-            if peers.next().is_none_or(|peer| peer.executable.assumptions == wanted) {
-                return Ok(wanted);
-            }
-            earlier += 1;
-        }
+        let peers = self.variants.iter().filter(|variant| variant.suits(device));
+        let peers: Vec<_> = peers.map(|peer| &peer.executable.assumptions).collect();
+        let grows: Vec<_> = (0..integers.len())
+            .map(|at| self.growth.get(at).is_some_and(|it| it.covers(integers[at])))
+            .collect();
+        let wanted = |earlier: usize, grows: &[bool]| {
+            specialiser.for_next_call(integers, layouts, &peers[..earlier], grows)
+        };
+        let ways = [&vec![false; grows.len()], &grows];
+        let known = ways
+            .iter()
+            .find_map(|grows| (0..peers.len()).find(|&at| *peers[at] == wanted(at, grows)));
+        Ok(known.map_or_else(|| wanted(peers.len(), &grows), |at| peers[at].clone()))
     }
 
     fn position(&self, device: &Device, assumptions: &Assumptions) -> Option<usize> {

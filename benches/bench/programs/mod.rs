@@ -19,7 +19,7 @@ macro_rules! either {
 
 mod attention;
 mod irregular;
-mod kernels;
+pub mod kernels;
 mod products;
 mod regular;
 pub mod standings;

@@ -60,7 +60,7 @@ impl Effects {
     fn add_all_but_variables(&mut self, stmt: &Stmt) {
         match stmt.kind {
             StmtKind::Check(_) => self.checks = true,
-            ref kind if is_unordered(kind) => self.waits = true,
+            ref kind if is_unordered(kind) || is_sealed(kind) => self.waits = true,
             StmtKind::Repeat(_) => self.repeats = true,
             StmtKind::Atomic { ref to, .. } if !self.allocates.contains(&to.array) => {
                 self.updates.insert(to.array);
@@ -158,6 +158,11 @@ pub fn contains(block: &[Stmt], test: &impl Fn(&StmtKind) -> bool) -> bool {
 
 pub fn is_unordered(kind: &StmtKind) -> bool {
     matches!(kind, StmtKind::For(each) if each.hints.mapping == Some(Mapping::Unordered))
+}
+
+/// Whether it is a loop of a weighted sum, which is lowered as a whole.
+pub fn is_sealed(kind: &StmtKind) -> bool {
+    matches!(kind, StmtKind::For(each) if each.hints.sealed)
 }
 
 /// Whether it is an access that only an unordered loop makes.

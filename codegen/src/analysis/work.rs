@@ -4,6 +4,7 @@ use nestrel_dsl::ir::*;
 
 use super::effects::is_register;
 use super::facts::Facts;
+use crate::machine::{LAUNCH, STEP};
 
 /// How often an open-ended loop is taken to run.
 const OPEN_ENDED_TRIPS: f64 = 64.0;
@@ -60,6 +61,14 @@ pub fn total(block: &[Stmt], facts: &mut Facts, cost: &impl Fn(&Stmt) -> f64) ->
 
 pub fn work(block: &[Stmt], program: &Program, facts: &mut Facts) -> f64 {
     total(block, facts, &|stmt| own_cost(stmt, program))
+}
+
+/// Whether each thread of a launch ends in about the time that it takes to start one.
+pub fn is_brief(launch: &Stmt, program: &Program, facts: &mut Facts) -> bool {
+    let mark = facts.enter(launch, 0);
+    let each: f64 = launch.blocks().map(|body| work(body, program, facts)).sum();
+    facts.leave(mark);
+    each * STEP < 3.0 * LAUNCH
 }
 
 /// The number of statements at every depth, once folds are written out.

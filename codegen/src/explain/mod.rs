@@ -23,7 +23,10 @@ pub fn serial_loops(program: &mut Program, context: &mut Context) -> Result<()> 
     let mut skipped = Vec::new();
     inspect(&program.body, &mut context.facts(program), &mut |stmt, facts| {
         let is_unordered = matches!(&stmt.kind, StmtKind::For(each) if each.mapping == Mapping::Parallel && contains(&each.body, &is_interleaved));
-        if sample::is_seldom(stmt) || is_unordered {
+        if sample::is_seldom(stmt)
+            || is_unordered
+            || crate::analysis::effects::is_sealed(&stmt.kind)
+        {
             walk(std::slice::from_ref(stmt), &mut |inner| {
                 skipped.extend(counter(&inner.kind).map(|it| it.0))
             });

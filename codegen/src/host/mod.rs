@@ -2,5 +2,6 @@
 
 pub mod arguments;
 pub mod faults;
+pub mod overlap;
 pub mod printing;
 pub mod transfers;

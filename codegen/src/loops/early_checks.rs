@@ -56,10 +56,18 @@ fn take_checks(
     let effects = Effects::of_stmt(nest, program);
     (effects.checks && !effects.repeats && !effects.waits && matches!(nest.kind, StmtKind::For(_)))
         .then_some(())?;
-    let mut checks = Block::new();
+    let checks = of(nest, program)?;
+    let [small, large] = [&checks[..], from_ref(nest)].map(|code| work(code, program, facts));
+    (small < SHARE * large && large > LAUNCH * machine.cores()).then(|| remove(nest, program))?;
+    Some(checks)
+}
+
+/// A serial nest that makes the checks of `nest`, if they depend on nothing that it writes.
+pub fn of(nest: &Stmt, program: &mut Program) -> Option<Block> {
+    let (writes, mut checks) = (Effects::without_variables(from_ref(nest)).writes, Block::new());
     Renaming::default().copy(from_ref(nest), program, &mut checks);
     retain(&mut checks, &|stmt| {
-        access_of(stmt).is_none_or(|(at, writes)| !writes || !effects.writes.contains(&at.array))
+        access_of(stmt).is_none_or(|(at, stores)| !stores || !writes.contains(&at.array))
     });
     walk_mut(&mut checks, &mut |stmt| match &mut stmt.kind {
         StmtKind::Check(check) => check.guards_later_launches = true,
@@ -67,13 +75,14 @@ fn take_checks(
         _ => {}
     });
     dead_code::block(&mut checks, program);
-    let [small, large] = [&checks[..], from_ref(nest)].map(|code| work(code, program, facts));
-    let pays = small < SHARE * large && large > LAUNCH * machine.cores();
-    (pays && Effects::of(&checks, program).reads.is_disjoint(&effects.writes)).then_some(())?;
-    nest.blocks_mut()
-        .for_each(|inner| retain(inner, &|stmt| !matches!(stmt.kind, StmtKind::Check(_))));
-    nest.blocks_mut().for_each(|inner| dead_code::block(inner, program));
-    Some(checks)
+    Effects::of(&checks, program).reads.is_disjoint(&writes).then_some(checks)
+}
+
+pub fn remove(nest: &mut Stmt, program: &mut Program) {
+    for inner in nest.blocks_mut() {
+        retain(inner, &|stmt| !matches!(stmt.kind, StmtKind::Check(_)));
+        dead_code::block(inner, program);
+    }
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use nestrel_dsl::{Error, ErrorKind, Result};
 
 use crate::analysis::definitions::is_picked;
 use crate::analysis::dependence::conflict;
-use crate::analysis::effects::{Effects, contains, is_unordered};
+use crate::analysis::effects::{Effects, contains, is_sealed, is_unordered};
 use crate::analysis::facts::Facts;
 use crate::context::Context;
 use crate::edit::{rewrite_downwards, with_body};
@@ -43,6 +43,13 @@ pub fn obstacle(
         }
         _ if contains(std::slice::from_ref(stmt), &is_unordered) => {
             ("it holds an `#[unordered]` loop".into(), "mark it `#[unordered]` too")
+        }
+        StmtKind::For(each) if contains(&each.body, &is_sealed) => {
+            let found = conflict(stmt, each.var, program, facts).map(|it| it.describe(program));
+            (
+                found.unwrap_or("it holds a fused sum".into()),
+                "give each iteration arrays of its own",
+            )
         }
         _ if Effects::of_stmt(stmt, program).waits => {
             ("it has effects on the host".into(), "move them out of the loop")

@@ -5,4 +5,7 @@ pub mod folds;
 pub mod launch;
 pub mod prefetch;
 pub mod product;
+pub mod side_by_side;
+mod tiles;
 pub mod vectorise;
+pub mod weighted;

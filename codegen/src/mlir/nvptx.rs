@@ -21,7 +21,7 @@ const PTX_VERSION: u32 = 80;
 const TILE_ALIGNMENT: &str = "1024 : i64";
 
 fn is_hopper_only(device_module: &str) -> bool {
-    device_module.contains("= nvvm.wgmma.")
+    device_module.contains(" nvvm.wgmma.")
 }
 
 /// What LLVM compiles for.

@@ -292,7 +292,9 @@ impl Gatherer<'_> {
 /// The loop of a kernel that has one block.
 fn single_block(stmt: &Stmt) -> Option<&Loop> {
     match band(stmt, |each, _| each.mapping == Mapping::Blocks)[..] {
-        [only] if only.count == Index::ONE && only.hints.grid == 0 => Some(only),
+        [only] if only.count == Index::ONE && only.hints.grid == 0 && !only.hints.sealed => {
+            Some(only)
+        }
         _ => None,
     }
 }

@@ -12,3 +12,4 @@ pub mod layers;
 pub mod map;
 pub mod product;
 pub mod tile;
+pub mod weighted;

@@ -14,6 +14,7 @@ impl Op {
             (Op::Select, _) => *if a.as_bool() { &b } else { &c },
             (Op::Cast, _) => cast(a, result),
             (Op::Bitcast, _) => Scalar { ty: result, bits: a.bits },
+            (Op::Pair, _) => Scalar { ty: result, bits: a.bits | b.bits << 16 },
             (_, Type::F32) => single(self, [a, b, c].map(|x| f32::from_bits(x.bits as u32))),
             (_, Type::F64) => double(self, [a, b, c].map(|x| f64::from_bits(x.bits))),
             _ => Scalar::int(result, integer(self, a, b)),
@@ -128,6 +129,8 @@ fn math(function: Math, a: f64, b: f64) -> f64 {
         Math::Cosh => a.cosh(),
         Math::Tanh => a.tanh(),
         Math::Recip1pExp2 => (1.0 + a.exp2()).recip(),
+        Math::NormalExp2 if a < -126.0 => 0.0,
+        Math::NormalExp2 => a.exp2(),
         Math::Asinh => libm::asinh(a),
         // libm gives numbers for some arguments below -1.
         Math::Acosh if a < 1.0 => f64::NAN,

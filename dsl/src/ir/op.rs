@@ -48,6 +48,8 @@ pub enum Op {
     Cast,
     /// The same bits as another type of that width, not `Bool`.
     Bitcast,
+    /// Two halves as a `U32`, the first in its low bits.
+    Pair,
     /// `a * b + c` with one rounding.
     Fma,
     Math(Math),
@@ -89,6 +91,8 @@ pub enum Math {
     Copysign,
     /// `1 / (1 + 2^x)`, with an error that is small beside one.
     Recip1pExp2,
+    /// `2^x` within two units in the last place of an `F32`, and zero below `2^-126`.
+    NormalExp2,
 }
 
 impl Op {
@@ -125,6 +129,7 @@ impl Op {
             Select => operands == [Type::Bool, result, result],
             Cast => result != Type::Bool,
             Bitcast => result != Type::Bool && operands[0].bits() == result.bits(),
+            Pair => result == Type::U32 && operands[0] == operands[1] && operands[0].is_half(),
             Minimum | Maximum | Fma | Math(_) => uniform && real,
         }
     }

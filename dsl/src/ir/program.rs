@@ -102,7 +102,7 @@ pub struct Array {
     /// Empty for a dense array. For the twin of a `Layout::Strided` parameter, a variable for each
     /// axis but the last, which the runtime sets to that axis's stride, in elements.
     pub strides: Vec<Var>,
-    /// Whether the first element's address is a multiple of 16.
+    /// Whether the first element's address is a multiple of 16, and so is each of the `strides` in bytes.
     pub aligned: bool,
 }
 
@@ -157,7 +157,12 @@ impl Array {
         if self.strides.is_empty() {
             return index.iter().zip(&self.shape).fold(Index::ZERO, |at, (i, n)| at * n + i);
         }
-        let strides = self.strides.iter().map(|&var| var.into()).chain([Index::ONE]);
+        let unit = Index::from(if self.aligned { 16 / self.ty.bytes() as i128 } else { 1 });
+        let strides = self
+            .strides
+            .iter()
+            .map(|&var| Index::from(var).floor_div(&unit) * &unit)
+            .chain([Index::ONE]);
         index.iter().zip(strides).fold(Index::ZERO, |at, (i, stride)| at + i * stride)
     }
 }

@@ -180,6 +180,8 @@ pub struct Hints {
     pub unroll: bool,
     /// It nearly always has no iterations.
     pub seldom: bool,
+    /// It belongs to a weighted sum, which is lowered as a whole and until then left alone.
+    pub sealed: bool,
     /// Each of its threads walks rows of its own, which pass through shared memory.
     pub staged: bool,
     /// One warp runs it, and the atomic at its top, which adds 0 or 1, goes in the order of iterations.
@@ -261,6 +263,15 @@ pub struct Launch {
     /// About how many operations a block runs, so that the CPU can keep small work on one core.
     pub work_per_block: u64,
     pub body: Block,
+}
+
+impl Launch {
+    /// Whether it waits for the launches before it by itself, and so may start early.
+    pub fn overlaps(&self) -> bool {
+        self.body.iter().any(
+            |stmt| matches!(&stmt.kind, StmtKind::Tile(it) if it.op == super::TileOp::LetNextStart),
+        )
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

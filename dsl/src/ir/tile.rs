@@ -53,6 +53,9 @@ pub enum TileOp {
     /// Four warps start to add a 64×16 by 16×N product of two swizzled tiles to their sums. A line
     /// runs along the 16, or if `transposed` across it, with [`LINE`] lines to each panel.
     GroupMultiply { transposed: [bool; 2] },
+    /// As `GroupMultiply`, with the left factor in the first four values, as `WarpMultiply` has it.
+    /// If there are no others, the sums start from zero.
+    HeldMultiply { transposed: bool },
     /// Closes a group of multiplies.
     CommitMultiplies,
     /// Waits until at most so many groups are under way, and gives its values back.
@@ -70,12 +73,25 @@ pub enum TileOp {
     /// Starts to copy the box at these `U32` coordinates of one of `Launch::maps` to a swizzled
     /// tile, and counts its bytes at a signal. What lies outside the map becomes zero.
     CopyBox { map: u32 },
+
+    /// Lets the next launch start, once every block of this one has come here or ended.
+    LetNextStart,
+    /// Waits for the end of the launches before.
+    AwaitEarlier,
 }
 
 impl TileOp {
     /// Whether only Hopper has the operation.
     pub fn needs_hopper(self) -> bool {
-        matches!(self, Self::GroupMultiply { .. } | Self::CopyBox { .. })
+        matches!(
+            self,
+            Self::GroupMultiply { .. } | Self::HeldMultiply { .. } | Self::CopyBox { .. }
+        )
+    }
+
+    /// Whether it only changes when things happen.
+    pub fn is_hint(self) -> bool {
+        matches!(self, Self::LetNextStart | Self::AwaitEarlier)
     }
 }
 
@@ -92,10 +108,14 @@ impl TileStmt {
             == match self.op {
                 StartCopy { .. } => [0, 1, 1, 1],
                 CommitCopies | AwaitCopies { .. } | Publish | SetRegisters { .. } => [0; 4],
-                BeginMultiplies | CommitMultiplies => [0; 4],
+                BeginMultiplies | CommitMultiplies | LetNextStart | AwaitEarlier => [0; 4],
                 LoadMatrices { .. } => [4, 0, 1, 0],
                 WarpMultiply { .. } => [4, 10, 0, 0],
                 GroupMultiply { .. } => [values, values.next_multiple_of(4), 2, 0],
+                HeldMultiply { .. } => {
+                    let sums = self.results.len().max(1).next_multiple_of(4);
+                    [sums, if values == 4 { 4 } else { 4 + sums }, 1, 0]
+                }
                 AwaitMultiplies { .. } => [values, values, 0, 0],
                 InitSignal { .. } | Arrive { .. } => [0, 0, 0, 1],
                 AwaitSignal => [0, 1, 1, 0],

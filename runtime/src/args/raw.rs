@@ -57,6 +57,7 @@ impl<'a> RawArray<'a> {
     pub(crate) fn layout(&self, stream: &Stream) -> Layout {
         match &self.span {
             span if !self.is_resident(stream) || span.len() == 0 => Layout::Aligned,
+            span if !span.is_dense() && span.has_aligned_rows() => Layout::AlignedRows,
             span if !span.is_dense() => Layout::Strided,
             span if span.address % 16 == 0 => Layout::Aligned,
             _ => Layout::Dense,

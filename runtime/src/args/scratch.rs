@@ -7,7 +7,7 @@ use nestrel_dsl::Result;
 use super::{Arg, Owner, Passed, RawArray};
 use crate::backend::MemoryKind;
 use crate::graph::recording;
-use crate::memory::Allocation;
+use crate::memory::{Allocation, Side, Span};
 use crate::{Device, buffer};
 
 pub struct Scratch<'a, 'b> {
@@ -21,7 +21,11 @@ impl<'a, 'b> Scratch<'a, 'b> {
     pub fn new(device: &Device, originals: &'a [Arg<'b>]) -> Result<Self> {
         recording::refuse("tune a kernel")?;
         let allocate = |array: &RawArray<'_>| {
-            Allocation::new(&device.stream, MemoryKind::Device, array.span.bytes())
+            Allocation::new(
+                &device.stream,
+                MemoryKind::Device,
+                span_like(array, 0).reach() * array.span.width,
+            )
         };
         let memories =
             originals.iter().filter_map(Arg::as_array).map(allocate).collect::<Result<_>>()?;
@@ -55,7 +59,21 @@ impl<'a, 'b> Scratch<'a, 'b> {
     }
 }
 
+/// Dense, unless the code for `like` counts on aligned rows with gaps between them.
+fn span_like(like: &RawArray<'_>, address: u64) -> Span {
+    let (span, mut shape) = (like.span, like.span.shape().to_vec());
+    match shape.last_mut() {
+        Some(last)
+            if like.side() == Side::Device && !span.is_dense() && span.has_aligned_rows() =>
+        {
+            let length = std::mem::replace(last, (*last + 1).next_multiple_of(16 / span.width));
+            Span::dense(address, span.width, &shape).slice(shape.len() - 1, 0..length)
+        }
+        _ => span.to_dense(address),
+    }
+}
+
 fn lying_in<'m>(like: &RawArray<'_>, memory: &'m Arc<Allocation>) -> RawArray<'m> {
-    let span = like.span.to_dense(memory.address());
+    let span = span_like(like, memory.address());
     RawArray { ty: like.ty, span, writable: true, owner: Owner::Buffer(memory) }
 }

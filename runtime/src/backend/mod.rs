@@ -102,6 +102,8 @@ pub struct Grid {
     pub position: usize,
     pub blocks: u64,
     pub shared_bytes: u64,
+    /// Whether it may start before the end of the launch before it, which is of the same call.
+    pub is_early: bool,
 }
 
 /// The launches of one executable.

@@ -47,6 +47,7 @@ pub struct LaunchPlan {
     pub maps: Vec<MapPlan>,
     /// Whether its blocks wait for each other, and so must all be on the card at once.
     pub is_cooperative: bool,
+    pub overlaps: bool,
 }
 
 /// A [`TensorMap`] in terms of one routine's slots and registers.
@@ -254,6 +255,7 @@ impl<'p> Host<'p> {
                     is_cooperative |= matches!(stmt.kind, StmtKind::GridBarrier(_))
                 });
                 self.launches.push(LaunchPlan {
+                    overlaps: launch.overlaps(),
                     launch,
                     site,
                     blocks,

@@ -31,8 +31,16 @@ pub fn call(
     let simulated = matches!(stream.context.kind, Kind::Simulator);
     let recorded = args.iter().filter_map(Arg::as_array).any(RawArray::is_recorded);
     let _gate = recorded.then(|| gate::enter(stream.context));
-    let mut call =
-        Call { loaded, stream, args, frame, simulated, must_wait: false, unchecked: false };
+    let mut call = Call {
+        loaded,
+        stream,
+        args,
+        frame,
+        simulated,
+        has_launched: false,
+        must_wait: false,
+        unchecked: false,
+    };
     let outcome = call.enter(integers).and_then(|()| call.run()).and_then(|()| call.results());
     let left = call.leave();
     outcome.and_then(|results| left.map(|()| results))
@@ -44,6 +52,8 @@ struct Call<'c, 'a> {
     args: &'c mut [Arg<'a>],
     frame: &'c mut Frame,
     simulated: bool,
+    /// Whether the call has made a launch, and so waited for all earlier work.
+    has_launched: bool,
     /// Whether the caller expects the device to be idle when the call returns.
     must_wait: bool,
     /// Whether a recording has put off the reading of a fault record until the end of its replay.
@@ -143,10 +153,12 @@ impl<'c, 'a> Call<'c, 'a> {
                     position,
                     blocks: launch.blocks.count(&self.frame.registers),
                     shared_bytes: launch.shared_bytes.count(&self.frame.registers),
+                    is_early: launch.overlaps && self.has_launched,
                 };
                 if grid.blocks == 0 {
                     return Ok(());
                 }
+                self.has_launched = true;
                 if self.unchecked {
                     recording::refuse("call a kernel that looks for faults between its launches")?;
                 }

@@ -77,6 +77,21 @@ impl Span {
         self.axes().rev().try_fold(1, step).is_some() || self.len() == 0
     }
 
+    /// Whether every row starts at a multiple of 16 bytes.
+    pub fn has_aligned_rows(&self) -> bool {
+        let mut outer = self.strides().iter().rev().skip(1);
+        self.address % 16 == 0
+            && outer.all(|stride| stride.unsigned_abs().wrapping_mul(self.width) % 16 == 0)
+    }
+
+    /// The part at one `position` of an axis, without that axis.
+    pub fn index(self, axis: usize, position: usize) -> Self {
+        let mut part = self.slice(axis, position..position + 1);
+        part.shape.copy_within(axis + 1.., axis);
+        part.strides.copy_within(axis + 1.., axis);
+        Self { rank: self.rank - 1, ..part }
+    }
+
     /// The number of elements from the first to the last, for strides that are not negative.
     #[inline]
     pub fn reach(&self) -> usize {

@@ -179,7 +179,8 @@ impl<'p> Dialect<'p> for PerThread {
 
     fn block(&mut self, to: &mut Assembler<'p, Effect>, block: &'p [Stmt]) -> Result<()> {
         for stmt in block {
-            if !to.common(stmt, self)? {
+            let is_hint = matches!(&stmt.kind, StmtKind::Tile(tile) if tile.op.is_hint());
+            if !is_hint && !to.common(stmt, self)? {
                 let effect = match &stmt.kind {
                     StmtKind::Atomic { old, to: from, .. } if self.awaited.contains(old) => {
                         Effect::Await { old: to.register(*old), from: to.place(from, stmt.at) }

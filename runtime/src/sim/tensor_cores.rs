@@ -18,23 +18,15 @@ pub fn run(tile: &Tile, first: usize, lanes: &mut [Thread], on: &mut Memories<'_
         TileOp::LoadMatrices { transposed } => load_matrices(tile, transposed, lanes, on)?,
         TileOp::WarpMultiply { factors } => warp_multiply(tile, factors, lanes),
         TileOp::GroupMultiply { transposed } => {
-            let mut factors = [Vec::new(), Vec::new()];
-            let spans = [(first / WARP % 4 * ROWS, ROWS), (0, 2 * tile.values.len())];
-            for (side, (from, count)) in spans.into_iter().enumerate() {
-                let place = &tile.reads[side];
-                let start = place.offset.eval(&lanes[0].registers);
-                for (outer, k) in
-                    (from as i128..).take(count).flat_map(|o| (0..16).map(move |k| (o, k)))
-                {
-                    let offset = match transposed[side] {
-                        true => outer / LINE * LINE * LINE + k * LINE + outer % LINE,
-                        false => outer * LINE + k,
-                    };
-                    let bits = on.load(place, swizzle(start + offset))?;
-                    factors[side].push(Scalar { ty: tile.element, bits }.as_float());
-                }
-            }
-            accumulate(&factors, &tile.values, &tile.results, Type::F32, lanes);
+            let rows = first / WARP % 4 * ROWS;
+            let left = swizzled(tile, 0, transposed[0], rows..rows + ROWS, lanes, on)?;
+            let right = swizzled(tile, 1, transposed[1], 0..2 * tile.results.len(), lanes, on)?;
+            accumulate(&[left, right], &tile.values, &tile.results, Type::F32, lanes);
+        }
+        TileOp::HeldMultiply { transposed } => {
+            let right = swizzled(tile, 0, transposed, 0..2 * tile.results.len(), lanes, on)?;
+            let left = held(&tile.values[..4], tile.element, lanes);
+            accumulate(&[left, right], &tile.values[4..], &tile.results, Type::F32, lanes);
         }
         _ => {
             for Thread { registers, .. } in lanes {
@@ -71,10 +63,34 @@ fn load_matrices(
     Ok(())
 }
 
-fn warp_multiply(tile: &Tile, ty: Type, lanes: &mut [Thread]) {
-    let width = if ty.is_half() { 2 } else { 1 };
-    let element = |line: usize, k: usize, parts: [Register; 2]| {
-        let bits = lanes[line % 8 * 4 + k / width % 4].registers[parts[k / width / 4] as usize];
+/// These rows or columns of a factor in shared memory.
+fn swizzled(
+    tile: &Tile,
+    side: usize,
+    transposed: bool,
+    lines: std::ops::Range<usize>,
+    lanes: &[Thread],
+    on: &mut Memories<'_>,
+) -> Result<Vec<f64>> {
+    let (place, mut factor) = (&tile.reads[side], Vec::new());
+    let start = place.offset.eval(&lanes[0].registers);
+    for (outer, k) in lines.flat_map(|outer| (0..16).map(move |k| (outer as i128, k))) {
+        let offset = match transposed {
+            true => outer / LINE * LINE * LINE + k * LINE + outer % LINE,
+            false => outer * LINE + k,
+        };
+        let bits = on.load(place, swizzle(start + offset))?;
+        factor.push(Scalar { ty: tile.element, bits }.as_float());
+    }
+    Ok(factor)
+}
+
+/// The rows or columns of a factor in registers, which has two `parts` for each eight of them.
+fn held(parts: &[Register], ty: Type, lanes: &[Thread]) -> Vec<f64> {
+    let (width, eights) = (if ty.is_half() { 2 } else { 1 }, parts.len() / 2);
+    let element = |(line, k): (usize, usize)| {
+        let part = parts[line / 8 + k / width / 4 * eights];
+        let bits = lanes[line % 8 * 4 + k / width % 4].registers[part as usize];
         let bits = match ty {
             Type::F64 => bits,
             Type::F32 if f32::from_bits(bits as u32).is_nan() => bits,
@@ -83,17 +99,16 @@ fn warp_multiply(tile: &Tile, ty: Type, lanes: &mut [Thread]) {
         };
         Scalar { ty, bits }.as_float()
     };
-    let (values, depth) = (&tile.values, 8 * width);
-    let left = (0..ROWS * depth).map(|at| {
-        let half = at / depth / 8;
-        element(at / depth, at % depth, [values[half], values[half + 2]])
-    });
-    let right = (0..8 * depth).map(|at| element(at / depth, at % depth, [values[4], values[5]]));
-    let sum = if ty == Type::F64 { ty } else { Type::F32 };
-    accumulate(&[left.collect(), right.collect()], &values[6..], &tile.results, sum, lanes);
+    (0..8 * eights).flat_map(|line| (0..8 * width).map(move |k| (line, k))).map(element).collect()
 }
 
-/// Each factor lists its rows or its columns, one after another.
+fn warp_multiply(tile: &Tile, ty: Type, lanes: &mut [Thread]) {
+    let factors = [&tile.values[..4], &tile.values[4..6]].map(|parts| held(parts, ty, lanes));
+    let sum = if ty == Type::F64 { ty } else { Type::F32 };
+    accumulate(&factors, &tile.values[6..], &tile.results, sum, lanes);
+}
+
+/// Each factor lists its rows or its columns, one after another. Without `sums`, they start from zero.
 fn accumulate(
     [left, right]: &[Vec<f64>; 2],
     sums: &[Register],
@@ -103,10 +118,11 @@ fn accumulate(
 ) {
     let depth = left.len() / ROWS;
     for (lane, Thread { registers, .. }) in lanes.iter_mut().enumerate() {
-        for (at, (&sum, &result)) in sums.iter().zip(results).enumerate() {
+        for (at, &result) in results.iter().enumerate() {
             let (row, column) = (lane / 4 + at / 2 % 2 * 8, at / 4 * 8 + lane % 4 * 2 + at % 2);
             let terms = left[row * depth..][..depth].iter().zip(&right[column * depth..]);
-            let start = Scalar { ty, bits: registers[sum as usize] }.as_float();
+            let start = Scalar { ty, bits: sums.get(at).map_or(0, |&sum| registers[sum as usize]) }
+                .as_float();
             let total = terms.fold(start, |total, (a, b)| total + a * b);
             registers[result as usize] = Scalar::float(ty, total).bits;
         }

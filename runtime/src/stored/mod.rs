@@ -74,10 +74,16 @@ pub fn unseal<T: Stored>(file: &[u8]) -> Result<T> {
 pub fn strip(executable: &mut Executable) {
     walk_mut(&mut executable.program.body, &mut |stmt| {
         if let StmtKind::Launch(launch) = &mut stmt.kind {
-            // A barrier of the grid decides how it is launched.
+            // A barrier of the grid, or an overlap with other launches, decides how it is launched.
             let mut kept = None;
             walk(&launch.body, &mut |stmt| {
-                kept = kept.or(Some(stmt).filter(|it| matches!(it.kind, StmtKind::GridBarrier(_))))
+                kept = kept.or(match &stmt.kind {
+                    StmtKind::GridBarrier(_) => Some(stmt),
+                    StmtKind::Tile(it) if it.op == nestrel_dsl::ir::TileOp::LetNextStart => {
+                        Some(stmt)
+                    }
+                    _ => None,
+                })
             });
             launch.body = kept.into_iter().cloned().collect();
         }

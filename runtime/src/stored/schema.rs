@@ -63,7 +63,7 @@ records! {
 
 choices! {
     Image { 0 Cubin(bytes), 1 Ptx(text), 2 Cpu(text), 3 Parts(parts) }
-    Layout { 0 Aligned, 1 Dense, 2 Strided }
+    Layout { 0 Aligned, 1 Dense, 2 Strided, 3 AlignedRows }
     Processor { 0 Cpu { cores }, 1 Gpu(gpu) }
     ParamKind { 0 Scalar(var), 1 Array { array, shape, writable } }
     Space { 0 Unplaced, 1 Host, 2 Global, 3 Shared, 4 Private }
@@ -83,7 +83,8 @@ choices! {
         4 LoadMatrices { transposed }, 5 WarpMultiply { factors }, 6 BeginMultiplies,
         7 GroupMultiply { transposed }, 8 CommitMultiplies, 9 AwaitMultiplies { pending },
         10 InitSignal { arrivals }, 11 Arrive { bytes }, 12 AwaitSignal, 13 CopyBox { map },
-        14 SetRegisters { count, more },
+        14 SetRegisters { count, more }, 15 HeldMultiply { transposed }, 16 LetNextStart,
+        17 AwaitEarlier,
     }
     Rvalue { 0 Op(op, operands), 1 Index(index), 2 NonNegative(index), 3 IsZero(index) }
     Mapping { 0 Serial, 1 Parallel, 2 Blocks, 3 Threads, 4 Folding, 5 Combined, 6 Scanned, 7 Unordered }
@@ -100,13 +101,13 @@ choices! {
         0 Add, 1 Sub, 2 Mul, 3 Div, 4 Rem, 5 Neg, 6 Abs, 7 Min, 8 Max, 9 Eq, 10 Ne, 11 Lt, 12 Le,
         13 And, 14 Or, 15 Xor, 16 Not, 17 Shl, 18 Shr, 19 MulHigh, 20 CountOnes, 21 LeadingZeros,
         22 TrailingZeros, 23 Select, 24 Cast, 25 Bitcast, 26 Fma, 27 Math(function), 28 Minimum,
-        29 Maximum,
+        29 Maximum, 30 Pair,
     }
     Math {
         0 Floor, 1 Ceil, 2 Trunc, 3 Round, 4 RoundTiesEven, 5 Sqrt, 6 Rsqrt, 7 Cbrt, 8 Exp, 9 Exp2,
         10 ExpM1, 11 Ln, 12 Log2, 13 Log10, 14 Ln1p, 15 Sin, 16 Cos, 17 Tan, 18 Asin, 19 Acos,
         20 Atan, 21 Sinh, 22 Cosh, 23 Tanh, 24 Asinh, 25 Acosh, 26 Atanh, 27 Erf, 28 Atan2, 29 Powf,
-        30 Copysign, 31 Recip1pExp2,
+        30 Copysign, 31 Recip1pExp2, 32 NormalExp2,
     }
     ErrorKind {
         0 Shape, 1 Assertion, 2 OutOfBounds, 3 Arithmetic, 4 OutOfMemory, 5 NoDevice, 6 WrongDevice,

@@ -17,6 +17,7 @@ mod lookalikes;
 mod mapping;
 mod networks;
 mod numerical;
+mod packed;
 mod patterns;
 pub mod polybench;
 pub mod products;
@@ -29,6 +30,7 @@ mod stages;
 mod sums_of_products;
 mod toolkit;
 mod unordered;
+pub mod weighted;
 
 use nestrel::{Device, Explanation, Kernel};
 

@@ -44,6 +44,7 @@ pub fn all() -> &'static [Vec<Specimen>] {
             crate::compiler::forms::all(),
             [crate::compiler::by_key::all(), crate::compiler::irregular::all()].concat(),
             programs(),
+            crate::compiler::weighted::all(),
             algorithms::all().map(|it| (it.kernel)()).collect(),
         ];
         let mut groups = Vec::from(groups.map(|group| group.into_iter().map(specimen).collect()));

@@ -20,6 +20,20 @@ fn cube() -> Array3<u16> {
 }
 
 device_tests! {
+    fn a_buffer_is_reshaped_and_indexed(device) {
+        let mut buffer = device.upload(&Vec::from_iter(0..24))?;
+        let cube = buffer.reshape([2, 3, 4])?;
+        assert_eq!(cube.index_axis::<2>(0, 1)?.index_axis::<1>(0, 2)?.to_vec()?, [20, 21, 22, 23]);
+        assert_eq!(cube.index_axis::<2>(1, 1)?.to_vec()?, [4, 5, 6, 7, 16, 17, 18, 19]);
+        assert_eq!(cube.index_axis::<2>(2, 3)?.to_vec()?, [3, 7, 11, 15, 19, 23]);
+        refused(cube.index_axis::<2>(1, 3), OutOfBounds, &["axis 1 of shape [2, 3, 4]"]);
+        refused(cube.index_axis::<2>(3, 0), Shape, &["no axis 3"]);
+        refused(cube.reshape([5, 5]), Shape, &["the numbers of elements differ"]);
+        refused(cube.slice(1, 1..)?.reshape([16]), Shape, &["it has gaps"]);
+        buffer.reshape_mut([6, 4])?.index_axis_mut(0, 1)?.copy_from(&[0; 4])?;
+        assert_eq!(buffer.to_vec()?[3..9], [3, 0, 0, 0, 0, 8]);
+    }
+
     fn every_width_makes_the_round_trip(device) {
         round_trip(device, &[true, false, false])?;
         round_trip(device, &[f16::ONE, f16::MIN])?;

@@ -6,7 +6,7 @@
 //! of a group of scalars has to be steps of one row of the table.
 
 mod linear;
-mod rescaled;
+pub mod rescaled;
 mod rows;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -127,6 +127,45 @@ impl Collector<'_> {
             }
         }
         close(self, &mut stores, &mut held);
+    }
+}
+
+/// How the values of one iteration are computed.
+pub trait Expressions {
+    fn operation(&self, value: Value) -> Option<(Op, &[Value])>;
+
+    /// Whether `value` depends on what the loop carries.
+    fn runs(&self, value: Value) -> bool;
+
+    /// Whether `test` says that the float `new` is the less of the two, or else the greater.
+    fn is_less(&self, test: Value, new: Value, old: Value) -> Option<bool> {
+        let (Op::Lt | Op::Le, sides) = self.operation(test)? else { return None };
+        (sides == [new, old] || sides == [old, new]).then_some(sides[0] == new)
+    }
+
+    /// The operands of `op`, which may be nested.
+    fn leaves(&self, op: Op, value: Value) -> Vec<Value> {
+        const MAX_LEAVES: usize = 64;
+        let (mut open, mut leaves) = (vec![value], Vec::new());
+        while let Some(value) = open.pop() {
+            match self.operation(value) {
+                Some((found, parts)) if found == op && open.len() + leaves.len() < MAX_LEAVES => {
+                    open.extend(parts.iter().rev())
+                }
+                _ => leaves.push(value),
+            }
+        }
+        leaves
+    }
+}
+
+impl Expressions for Reader<'_> {
+    fn operation(&self, value: Value) -> Option<(Op, &[Value])> {
+        Reader::operation(self, value)
+    }
+
+    fn runs(&self, value: Value) -> bool {
+        Reader::runs(self, value)
     }
 }
 

@@ -5,7 +5,7 @@
 
 use nestrel_dsl::ir::*;
 
-use super::{Expr, Reader, Step};
+use super::{Expr, Expressions, Reader, Step};
 
 const MAX_PRODUCTS: usize = 16;
 
@@ -17,7 +17,8 @@ struct Product {
     power: i32,
 }
 
-struct Case {
+struct Case<'a> {
+    on: &'a dyn Expressions,
     function: Math,
     top: Value,
     x: Value,
@@ -49,60 +50,72 @@ impl Reader<'_> {
         };
         let is_pair = |&(top, x): &(Value, Value)| self.is_old(top, state[0]) && !self.runs(x);
         let (top, x) = [(a, b), (b, a)].into_iter().find(is_pair)?;
-        let cases = [true, false].map(|rises| Case { function, top, x, rises });
-        (cases.each_ref().map(|case| self.settle(new[0], case)) == [x, top]).then_some(())?;
+        let cases = [true, false].map(|rises| Case { on: self, function, top, x, rises });
+        (cases.map(|case| case.settle(new[0])) == [x, top]).then_some(())?;
 
         let mut with = vec![x.into()];
         for (&scalar, &value) in state.iter().zip(new).skip(1) {
-            let [risen, stayed] = cases.each_ref().map(|case| {
-                let mut products = self.products(value, scalar, case)?;
-                products.sort();
-                let own = Product { has_sum: true, factors: Vec::new(), power: case.rises.into() };
-                let is_term = |it: &Product| !it.has_sum && it.power == own.power - 1;
-                (products.pop()? == own && products.iter().all(is_term)).then_some(())?;
-                Some(products.into_iter().map(|it| it.factors).collect::<Vec<_>>())
-            });
             let join = |op, parts: Vec<Expr>| {
                 parts.into_iter().reduce(|a, b| Expr::Op(ty, op, vec![a, b]))
             };
-            let terms =
-                risen.filter(|risen| Some(risen) == stayed.as_ref())?.into_iter().map(|factors| {
-                    join(Op::Mul, factors.into_iter().map(Expr::Value).collect())
-                        .unwrap_or(Expr::number(ty, 1))
-                });
+            let terms = terms(self, function, [top, x], value, &|it| self.is_old(it, scalar))?;
+            let terms = terms.into_iter().map(|factors| {
+                join(Op::Mul, factors.into_iter().map(Expr::Value).collect())
+                    .unwrap_or(Expr::number(ty, 1))
+            });
             with.push(join(Op::Add, terms.collect())?);
         }
         Some(Step { when: Expr::TRUE, with })
     }
+}
 
+/// The factors of each term that `new` adds to a sum, which it keeps relative to the greater of `top`
+/// and `x`. `is_sum` tells the old sum.
+pub fn terms(
+    on: &dyn Expressions,
+    function: Math,
+    [top, x]: [Value; 2],
+    new: Value,
+    is_sum: &dyn Fn(Value) -> bool,
+) -> Option<Vec<Vec<Value>>> {
+    let [risen, stayed] = [true, false].map(|rises| {
+        let mut products = Case { on, function, top, x, rises }.products(new, is_sum)?;
+        products.sort();
+        let own = Product { has_sum: true, factors: Vec::new(), power: rises.into() };
+        let is_term = |it: &Product| !it.has_sum && it.power == own.power - 1;
+        (products.pop()? == own && products.iter().all(is_term)).then_some(())?;
+        Some(products.into_iter().map(|it| it.factors).collect::<Vec<_>>())
+    });
+    risen.filter(|risen| Some(risen) == stayed.as_ref())
+}
+
+impl Case<'_> {
     /// What `value` is, once it is known which of `top` and `x` is greater.
-    fn settle(&self, value: Value, case: &Case) -> Value {
-        let is_pair = |a, b| [a, b] == [case.top, case.x] || [b, a] == [case.top, case.x];
-        match self.operation(value) {
+    fn settle(&self, value: Value) -> Value {
+        let is_pair = |a, b| [a, b] == [self.top, self.x] || [b, a] == [self.top, self.x];
+        match self.on.operation(value) {
             Some((Op::Max, &[a, b])) if is_pair(a, b) => {
-                if case.rises {
-                    case.x
+                if self.rises {
+                    self.x
                 } else {
-                    case.top
+                    self.top
                 }
             }
-            Some((Op::Select, &[test, a, b])) => match self.rank(test, case.x, case.top) {
-                Some((Expr::Value(Value::TRUE), rank)) => {
-                    self.settle(if rank.least != case.rises { a } else { b }, case)
-                }
+            Some((Op::Select, &[test, a, b])) => match self.on.is_less(test, self.x, self.top) {
+                Some(is_less) => self.settle(if is_less != self.rises { a } else { b }),
                 _ => value,
             },
             _ => value,
         }
     }
 
-    fn products(&self, value: Value, sum: ArrayId, case: &Case) -> Option<Vec<Product>> {
-        let (value, of) = (self.settle(value, case), |value| self.products(value, sum, case));
+    fn products(&self, value: Value, is_sum: &dyn Fn(Value) -> bool) -> Option<Vec<Product>> {
+        let (value, of) = (self.settle(value), |value| self.products(value, is_sum));
         if value == Scalar::float(value.ty(), 1.0).into() {
             return Some(vec![Product::default()]);
-        } else if !self.runs(value) {
+        } else if !self.on.runs(value) {
             return Some(vec![Product { factors: vec![value], ..Product::default() }]);
-        } else if self.is_old(value, sum) {
+        } else if is_sum(value) {
             return Some(vec![Product { has_sum: true, ..Product::default() }]);
         }
         let multiply = |a, b| {
@@ -117,17 +130,16 @@ impl Reader<'_> {
             };
             pairs.map(both).collect::<Option<Vec<_>>>()
         };
-        let products = match self.operation(value)? {
+        let products = match self.on.operation(value)? {
             (Op::Add, &[a, b]) => [of(a)?, of(b)?].concat(),
             (Op::Mul, &[a, b]) => multiply(a, b)?,
             (Op::Fma, &[a, b, c]) => [multiply(a, b)?, of(c)?].concat(),
-            (Op::Math(function), &[gap]) if function == case.function => {
-                let (Op::Sub, &[a, b]) = self.operation(self.settle(gap, case))? else {
+            (Op::Math(function), &[gap]) if function == self.function => {
+                let (Op::Sub, &[a, b]) = self.on.operation(self.settle(gap))? else {
                     return None;
                 };
-                let [a, b] = [a, b].map(|side| {
-                    [case.x, case.top].iter().position(|&it| it == self.settle(side, case))
-                });
+                let [a, b] = [a, b]
+                    .map(|side| [self.x, self.top].iter().position(|&it| it == self.settle(side)));
                 vec![Product { power: a? as i32 - b? as i32, ..Product::default() }]
             }
             _ => return None,

@@ -95,8 +95,8 @@ impl Sampler<'_> {
             TileOp::WarpMultiply { factors } => {
                 tally.multiplications += 1024.0 * self.machine.tensor_slowdown(factors) * 1.5
             }
-            TileOp::GroupMultiply { .. } => {
-                tally.multiplications += 512.0 * 1.25 * tile.values.len() as f64
+            TileOp::GroupMultiply { .. } | TileOp::HeldMultiply { .. } => {
+                tally.multiplications += 512.0 * 1.25 * tile.results.len() as f64
             }
             TileOp::LoadMatrices { .. } => tally.lines += 4.0,
             TileOp::StartCopy { length } => {

@@ -83,3 +83,29 @@ fn write(each: &Loop, slices: &Slices<'_>, pieces: &[Set], out: &mut Writer<'_>)
         });
     }
 }
+
+/// Appends a copy of the parallel loop `each` for each of the `runs` of its body that does anything,
+/// if there are several such, and all that passes between them can be kept.
+pub fn around(each: &Loop, runs: [Block; 3], facts: &Facts, out: &mut Writer<'_>) -> Option<()> {
+    let each = Loop { body: runs.concat(), ..each.clone() };
+    let mut slices = Slices::of(&each.body, true, out.program)?;
+    slices.order_as_written(|_| true);
+    bind_users(&mut slices, &each, out.program, facts);
+    let has_effect =
+        |stmt: &Stmt| stmt.blocks().next().is_some() || matches!(stmt.kind, StmtKind::Store { .. });
+    let (mut tops, mut pieces) = (slices.tops(), Vec::new());
+    for run in &runs {
+        let own = tops.by_ref().take(run.len()).filter(|it| has_effect(it.0));
+        pieces.extend(Some(own.fold(0, |set, (_, slice)| set | slice)).filter(|&set| set != 0));
+    }
+    let mut done = 0;
+    let can_follow = pieces.iter().all(|&piece| {
+        done |= piece;
+        slices
+            .groups()
+            .iter()
+            .all(|&(group, earlier)| group & piece == 0 || (group | earlier) & !done == 0)
+    });
+    let is_whole = slices.groups().iter().all(|&(group, _)| group & !done == 0);
+    (pieces.len() > 1 && can_follow && is_whole).then(|| write(&each, &slices, &pieces, out))
+}

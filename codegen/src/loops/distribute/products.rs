@@ -1,5 +1,5 @@
 //! Splits a parallel loop around several nests, if one of them is a product of matrices or the
-//! like, which runs far faster as a band of its own.
+//! like, which runs far faster as a band of its own, or is large while the loop is short.
 //!
 //! ```text
 //! for i in 0..M {                            for i in 0..M { for j in 0..N { c[[i, j]] *= s; } }
@@ -18,18 +18,22 @@ use crate::analysis::band::{free_band, is_free};
 use crate::analysis::effects::{Effects, contains, is_loop};
 use crate::analysis::facts::Facts;
 use crate::analysis::slices::{Set, Slices};
-use crate::analysis::work::total;
+use crate::analysis::work::{total, work};
 use crate::context::Context;
 use crate::edit::{Writer, rewrite_upwards, with_body};
+use crate::machine::LAUNCH;
 
 /// A product with fewer terms than this in each sum does not repay a trip through memory.
 const LONG_SUM: f64 = 24.0;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
-    let (mut facts, on_gpu) = (context.facts(program), context.target.gpu().is_some());
+    let (mut facts, multiprocessors) =
+        (context.facts(program), context.machine.as_ref().map_or(0.0, |it| it.multiprocessors));
     with_body(program, |program, body| {
         rewrite_upwards(body, &mut facts, &mut |stmt, facts, out| {
-            if split(&stmt, on_gpu, facts, &mut Writer::new(program, out, stmt.at)).is_none() {
+            if split(&stmt, multiprocessors, facts, &mut Writer::new(program, out, stmt.at))
+                .is_none()
+            {
                 out.push(stmt);
             }
         });
@@ -41,7 +45,7 @@ fn is_deep(stmt: &Stmt) -> bool {
     free_band(stmt).pop().is_some_and(|each| contains(&each.body, &is_loop))
 }
 
-fn split(stmt: &Stmt, on_gpu: bool, facts: &mut Facts, out: &mut Writer<'_>) -> Option<()> {
+fn split(stmt: &Stmt, multiprocessors: f64, facts: &mut Facts, out: &mut Writer<'_>) -> Option<()> {
     let StmtKind::For(each) = &stmt.kind else { return None };
     if !is_free(each) || each.body.len() < 2 || !each.body.iter().any(is_deep) {
         return None;
@@ -56,10 +60,22 @@ fn split(stmt: &Stmt, on_gpu: bool, facts: &mut Facts, out: &mut Writer<'_>) -> 
     let mut pieces = joined(&groups, of_nests(&|stmt| !free_band(stmt).is_empty()));
     if !crossing(&slices, &pieces).is_empty() {
         let inside = Effects::of(&each.body, out.program).allocates;
-        let mut products = 0;
+        let (mut products, blocks) =
+            (0, facts.most_workers().saturating_mul(facts.range(&each.count).max));
+        // With a block for each iteration, most of the card would have none of this work.
+        let is_cramped = |stmt: &Stmt, facts: &mut Facts| {
+            (blocks as f64) < multiprocessors / 2.0
+                && is_deep(stmt)
+                && work(std::slice::from_ref(stmt), out.program, facts) > 32.0 * LAUNCH
+        };
         for (stmt, slice) in slices.tops() {
-            products |=
-                if on_gpu && is_product(stmt, each.var, &inside, facts) { slice } else { 0 };
+            products |= if multiprocessors > 0.0
+                && (is_product(stmt, each.var, &inside, facts) || is_cramped(stmt, facts))
+            {
+                slice
+            } else {
+                0
+            };
         }
         // A product that is bound to another kind of nest gains nothing by the split.
         let has_loops =

@@ -4,95 +4,25 @@
 
 use nestrel_dsl::ir::*;
 
-use super::kernel::{Corner, Kernel, tile_op};
+use super::kernel::{Corner, Kernel};
 use crate::edit::Writer;
+use crate::lower::tiles::signals::{Cursor, EMPTY, FULL, specialise};
+use crate::lower::tiles::tile_op;
 use crate::plan::product::factor::{DEPTH, tensor_map};
-use crate::raise::contraction::piece::divide;
 
-/// The two signals of a stage.
-const FULL: i128 = 0;
-const EMPTY: i128 = 1;
 /// The registers of a thread that holds 128 sums.
 const SUMMING: i128 = 232;
-
-/// A warp's way round the stages. It counts over two rounds, which gives the signals' parity.
-struct Cursor {
-    signals: ArrayId,
-    stages: i128,
-    count: Access,
-}
-
-impl Cursor {
-    fn signal(&self, stage: &Index, which: i128) -> Access {
-        Access { array: self.signals, index: vec![stage * 2 + which] }
-    }
-
-    /// The round and the stage of the step so many back.
-    fn position(&self, back: i128, out: &mut Writer<'_>) -> [Index; 2] {
-        let count =
-            Index::from(out.load(self.count.clone())).minimum(&(2 * self.stages - 1).into());
-        divide(count + back * (self.stages - 1), self.stages.into(), Type::U32, out)
-    }
-
-    fn advance(&self, out: &mut Writer<'_>) {
-        let [count, one, end] = [out.load(self.count.clone()), word(1), word(2 * self.stages)];
-        let next = out.op(Type::U32, Op::Add, &[count, one]);
-        let wraps = out.op(Type::Bool, Op::Eq, &[next, end]);
-        let next = out.op(Type::U32, Op::Select, &[wraps, word(0), next]);
-        out.store(self.count.clone(), next);
-    }
-
-    /// Waits until the present stage is full or empty, and gives it.
-    fn wait(&self, which: i128, out: &mut Writer<'_>) -> Index {
-        let [round, stage] = self.position(0, out);
-        let parity = out.index(Type::U32, if which == FULL { round } else { -round + 1 });
-        let (values, reads) = (vec![parity], vec![self.signal(&stage, which)]);
-        out.push(StmtKind::Tile(
-            TileStmt { values, reads, ..TileStmt::new(TileOp::AwaitSignal) }.into(),
-        ));
-        stage
-    }
-
-    fn touch(&self, op: TileOp, stage: &Index, which: i128, out: &mut Writer<'_>) {
-        out.push(StmtKind::Tile(
-            TileStmt { writes: vec![self.signal(stage, which)], ..TileStmt::new(op) }.into(),
-        ));
-    }
-
-    /// Hands back the stage of the step before, if `speaks`.
-    fn release(&self, speaks: Value, out: &mut Writer<'_>) {
-        let [_, stage] = self.position(1, out);
-        let arrive = out.nested(|out| self.touch(TileOp::Arrive { bytes: 0 }, &stage, EMPTY, out));
-        out.guard(speaks, arrive);
-    }
-}
-
-fn word(value: i128) -> Value {
-    Scalar::int(Type::U32, value).into()
-}
 
 impl Kernel<'_> {
     pub fn bulk(
         &self,
-        signals: ArrayId,
         block: &Index,
         blocks: &Index,
         out: &mut Writer<'_>,
-    ) -> Vec<TensorMap> {
+    ) -> (ArrayId, Vec<TensorMap>) {
         let (stages, consumers) = (self.plan.stages, self.plan.warps[0]);
-        let cursor =
-            Cursor { signals, stages, count: out.scalar("step", Type::U32, Space::Private) };
-        out.store(cursor.count.clone(), word(0));
         let [is_first, leads] = [&self.thread, &self.lane].map(|id| out.non_negative(-id));
-        let set_up = out.nested(|out| {
-            for (stage, (which, arrivals)) in (0..stages)
-                .flat_map(|stage| [(FULL, 1), (EMPTY, consumers as u32)].map(|kind| (stage, kind)))
-            {
-                cursor.touch(TileOp::InitSignal { arrivals }, &stage.into(), which, out);
-            }
-            tile_op(TileOp::Publish, out);
-        });
-        out.guard(is_first, set_up);
+        let cursor = Cursor::new(stages, consumers, is_first, out);
         out.push(StmtKind::Barrier);
 
         let maps = [0, 1].map(|side| {
@@ -124,7 +54,7 @@ impl Kernel<'_> {
                 cursor.advance(out);
             })
         });
-        let mut otherwise = for_each_tile(out, &|corner, out| {
+        let otherwise = for_each_tile(out, &|corner, out| {
             let sums = self.zero_sums(out);
             out.repeat("step", self.steps(), Mapping::Serial, |out, step| {
                 let stage = cursor.wait(FULL, out);
@@ -138,27 +68,10 @@ impl Kernel<'_> {
             cursor.release(leads, out);
             self.epilogue(sums, corner, out);
         });
-        let is_producer = out.non_negative(-&self.warp + consumers);
-        let mut then = out.nested(|out| out.guard(is_producer, then));
-        if self.plan.moves_registers() {
-            // A multiprocessor has 512 registers for each thread of one group.
-            let spare =
-                512 / self.plan.resident / (consumers / 4 + 1) / 8 * 8 * (consumers / 4 + 1)
-                    - SUMMING * consumers / 4;
-            for (branch, count, more) in
-                [(&mut then, spare, false), (&mut otherwise, SUMMING, true)]
-            {
-                branch.splice(
-                    0..0,
-                    out.nested(|out| {
-                        tile_op(TileOp::SetRegisters { count: count as u32, more }, out)
-                    }),
-                );
-            }
-        }
-        let condition = out.non_negative(&self.warp - consumers);
-        out.push(StmtKind::If { condition, then, otherwise });
-        maps.into_iter().map(|(map, _)| map).collect()
+        // A multiprocessor has 512 registers for each thread of one group.
+        let registers = self.plan.moves_registers().then_some([SUMMING, 512 / self.plan.resident]);
+        specialise(&self.warp, consumers, [then, otherwise], registers, out);
+        (cursor.signals, maps.into_iter().map(|(map, _)| map).collect())
     }
 
     fn fetch(

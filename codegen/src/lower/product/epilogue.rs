@@ -3,10 +3,10 @@
 use nestrel_dsl::ir::*;
 
 use super::kernel::{Corner, Kernel};
-use super::multiply::Sums;
 use crate::analysis::effects::Effects;
 use crate::edit::jam::lockstep;
 use crate::edit::{Renaming, Writer};
+use crate::lower::tiles::sums::Sums;
 use crate::plan::product::factor;
 use crate::plan::product::tiling::Unit;
 use crate::raise::contraction::piece::{Piece, Point, divide, locate, masked, points, renaming};
@@ -74,7 +74,7 @@ impl Kernel<'_> {
             && divides(2 * run)
             && sums.patterns[1].digits[0].0 % 2 == 0
         {
-            self.exchange(sums, out);
+            sums.exchange(&self.lane_bits, out);
         }
         Some(sums.patterns[1].digits[1].0).filter(|&run| divides(run)).unwrap_or(1)
     }
@@ -143,31 +143,6 @@ impl Kernel<'_> {
         out: &mut Writer<'_>,
     ) -> (Point, Value) {
         (locate(axes, &number, run, self.facts, out), out.non_negative(points(axes) - 1 - number))
-    }
-
-    /// Swaps sums between pairs of lanes, so that each has runs of columns twice as long.
-    fn exchange(&self, sums: &mut Sums<Value>, out: &mut Writer<'_>) {
-        let pattern = &mut sums.patterns[1];
-        let [(count, far), (run, _)] = pattern.digits;
-        let bit = self.lane_bits[run as usize / 4].clone();
-        pattern.start = &pattern.start + &bit * (far - run);
-        pattern.digits = [(count / 2, 2 * far), (2 * run, 1)];
-        let (is_second, ty) = (out.non_negative(bit - 1), self.product.sum.ty);
-        for pair in sums.cells.iter_mut().flat_map(|row| row.chunks_mut(2 * run as usize)) {
-            let (first, second) = pair.split_at_mut(run as usize);
-            for (a, b) in first.iter_mut().zip(second) {
-                let (var, value) =
-                    (out.program.new_var(ty), out.op(ty, Op::Select, &[is_second, *a, *b]));
-                out.push(StmtKind::Shuffle {
-                    var,
-                    mode: ShuffleMode::Xor,
-                    value,
-                    lane: (run / 2).into(),
-                });
-                *a = out.op(ty, Op::Select, &[is_second, var.into(), *a]);
-                *b = out.op(ty, Op::Select, &[is_second, *b, var.into()]);
-            }
-        }
     }
 
     /// Computes each of the thread's results afresh, as the nest was written.

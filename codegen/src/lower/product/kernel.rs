@@ -4,6 +4,7 @@ use nestrel_dsl::ir::*;
 
 use crate::analysis::facts::Facts;
 use crate::edit::Writer;
+use crate::lower::tiles::{Shape, uniform};
 use crate::machine::WARP;
 use crate::plan::product::buffer::Buffer;
 use crate::plan::product::factor::{Grain, OUTER, grain};
@@ -71,49 +72,14 @@ pub fn launch(
     if plan.unit == Unit::Bulk {
         blocks = blocks.minimum(&(i128::from(multiprocessors) * plan.resident).into());
         threads += if plan.moves_registers() { 4 * WARP } else { WARP };
-        let signals =
-            Array::temporary("signals", Type::U64, vec![(2 * plan.stages).into()], Space::Shared);
-        arrays.push(out.program.new_array(signals));
-        maps = kernel.bulk(arrays[2], &block_var.into(), &blocks, &mut out);
+        let signals;
+        (signals, maps) = kernel.bulk(&block_var.into(), &blocks, &mut out);
+        arrays.push(signals);
     } else {
         kernel.ring(&block_var.into(), &mut out);
     }
-    walk(&body, &mut |stmt| {
-        if let StmtKind::Alloc(array) = stmt.kind {
-            host.program[array].space = Space::Private;
-        }
-    });
-    let (mut shared, mut shared_bytes) = (Vec::new(), Index::ZERO);
-    for array in arrays {
-        shared.push((array, shared_bytes.clone()));
-        shared_bytes = shared_bytes
-            + host.program[array].element_count() * host.program[array].ty.bytes() as i128;
-    }
-    host.push(StmtKind::Launch(Launch {
-        name: Default::default(),
-        blocks,
-        threads,
-        block_var,
-        thread_var,
-        args: Vec::new(),
-        shared,
-        shared_bytes,
-        maps,
-        resident: plan.resident as u32,
-        work_per_block: 0,
-        body,
-    }));
-}
-
-/// `warp`, which is at most `last`, in a form that `ptxas` knows to be the same in every lane.
-fn uniform(warp: &Index, last: i128, out: &mut Writer<'_>) -> Index {
-    let (var, value) = (out.program.new_var(Type::U32), out.index(Type::U32, warp.clone()));
-    out.push(StmtKind::Shuffle { var, mode: ShuffleMode::Lane, value, lane: Index::ZERO });
-    out.index(Type::U32, Index::from(var).minimum(&last.into())).into()
-}
-
-pub fn tile_op(op: TileOp, out: &mut Writer<'_>) {
-    out.push(StmtKind::Tile(TileStmt::new(op).into()));
+    let shape = Shape { blocks, threads, resident: plan.resident as u32, shared: arrays, maps };
+    shape.launch([block_var, thread_var], body, host);
 }
 
 impl Kernel<'_> {

@@ -2,69 +2,17 @@
 
 use nestrel_dsl::ir::*;
 
-use super::kernel::{Kernel, tile_op};
+use super::kernel::Kernel;
 use crate::edit::Writer;
+use crate::lower::tiles::sums::{Pattern, Sums, quads, update};
+use crate::lower::tiles::{load_matrices, tile_op};
 use crate::machine::VECTOR_BYTES;
 use crate::plan::product::factor::{DEPTH, OUTER};
 use crate::plan::product::tiling::Unit;
 use crate::raise::contraction::piece::divide;
 
-/// Positions along one side of a tile: the start plus a multiple of each stride.
-#[derive(Clone)]
-pub struct Pattern {
-    pub start: Index,
-    /// A count and a stride each, the fastest last.
-    pub digits: [(i128, i128); 2],
-}
-
-/// What one thread holds for each of its rows and columns.
-#[derive(Clone)]
-pub struct Sums<T> {
-    pub patterns: [Pattern; 2],
-    pub cells: Vec<Vec<T>>,
-}
-
 /// Work that is best started once a stage's first multiplies have been.
 type Meanwhile<'a> = &'a dyn Fn(&mut Writer<'_>);
-
-impl Pattern {
-    pub fn len(&self) -> i128 {
-        self.digits[0].0 * self.digits[1].0
-    }
-
-    pub fn at(&self, number: &Index) -> Index {
-        let [(_, far), (count, near)] = self.digits;
-        &self.start + number.floor_div(&count.into()) * far + number.floor_mod(&count.into()) * near
-    }
-
-    pub fn all(&self) -> Vec<Index> {
-        (0..self.len()).map(|number| self.at(&number.into())).collect()
-    }
-}
-
-impl<T> Sums<T> {
-    fn map<U>(&self, mut change: impl FnMut(&T) -> U) -> Sums<U> {
-        let cells = self.cells.iter().map(|row| row.iter().map(&mut change).collect()).collect();
-        Sums { patterns: self.patterns.clone(), cells }
-    }
-}
-
-/// Appends `op` with the sums after its other values, and makes its results the sums.
-fn update(mut tile: TileStmt, sums: Vec<&mut Value>, out: &mut Writer<'_>) {
-    for sum in sums {
-        let result = out.program.new_var(sum.ty());
-        tile.values.push(std::mem::replace(sum, result.into()));
-        tile.results.push(result);
-    }
-    out.push(StmtKind::Tile(tile.into()));
-}
-
-/// The sums of 16 rows in fours, in the order of the tensor cores.
-fn quads(rows: &mut [Vec<Value>]) -> impl Iterator<Item = Vec<&mut Value>> {
-    let (upper, lower) = rows.split_at_mut(1);
-    let pairs = upper[0].chunks_mut(2).zip(lower[0].chunks_mut(2));
-    pairs.map(|(upper, lower)| upper.iter_mut().chain(lower).collect())
-}
 
 impl Kernel<'_> {
     /// The first row and column of the warp, or of its group.
@@ -254,14 +202,7 @@ impl Kernel<'_> {
         let [far, lower] = self.digits(&matrix, 2, out);
         let mut position = [outer + lower * 8, far * 8 + k];
         position[1 - buffer.along] = &position[1 - buffer.along] + line;
-        let results: Vec<_> = (0..4).map(|_| out.program.new_var(Type::U32)).collect();
-        let load = TileStmt {
-            results: results.clone(),
-            reads: vec![buffer.at(stage, position.each_ref(), out)],
-            ..TileStmt::new(TileOp::LoadMatrices { transposed: buffer.along != DEPTH })
-        };
-        out.push(StmtKind::Tile(load.into()));
-        results.into_iter().map(Value::from).collect()
+        load_matrices(buffer.at(stage, position.each_ref(), out), buffer.along != DEPTH, out)
     }
 
     fn by_groups(&self, sums: &mut Sums<Value>, stage: &Index, out: &mut Writer<'_>) {

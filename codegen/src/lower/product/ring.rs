@@ -3,8 +3,9 @@
 
 use nestrel_dsl::ir::*;
 
-use super::kernel::{Corner, Kernel, tile_op};
+use super::kernel::{Corner, Kernel};
 use crate::edit::Writer;
+use crate::lower::tiles::tile_op;
 use crate::plan::product::buffer::extents;
 use crate::plan::product::factor::{DEPTH, OUTER, plain_load, value};
 use crate::raise::contraction::piece::{Point, divide, locate, masked, points, renaming};

@@ -20,7 +20,7 @@ fn names(function: Math) -> (&'static str, &'static str, bool) {
         Math::Rsqrt => ("rsqrt", "", false),
         Math::Cbrt => ("cbrt", "cbrt", false),
         Math::Exp => ("exp", "exp", false),
-        Math::Exp2 | Math::Recip1pExp2 => ("exp2", "exp2", false),
+        Math::Exp2 | Math::Recip1pExp2 | Math::NormalExp2 => ("exp2", "exp2", false),
         Math::ExpM1 => ("expm1", "expm1", false),
         Math::Ln => ("log", "log", false),
         Math::Log2 => ("log2", "log2", false),
@@ -47,6 +47,7 @@ fn names(function: Math) -> (&'static str, &'static str, bool) {
 impl Emitter<'_> {
     pub(super) fn bind(&mut self, var: Var, value: &Rvalue) {
         let held = match value {
+            _ if let Some(float) = self.field(var, value) => Held::Machine(float),
             Rvalue::Op(op, operands) => Held::Machine(self.operation(*op, operands, var.ty)),
             Rvalue::NonNegative(index) => Held::Machine(self.test(index, "ge")),
             Rvalue::IsZero(index) => Held::Machine(self.test(index, "eq")),
@@ -68,6 +69,10 @@ impl Emitter<'_> {
         match op {
             Op::Select => op!(self, "arith.select {} : {target}", list(names)),
             Op::Cast => self.cast(names[0], from, result),
+            Op::Pair => {
+                let pair = op!(self, "vector.from_elements {} : vector<2x{source}>", list(names));
+                op!(self, "llvm.bitcast {pair} : vector<2x{source}> to i32")
+            }
             Op::Bitcast if source == target => names[0],
             Op::Bitcast => op!(self, "arith.bitcast {} : {source} to {target}", names[0]),
             _ if from.is_float() => self.on_floats(op, &names, from),
@@ -105,6 +110,9 @@ impl Emitter<'_> {
                 if self.side == Side::Gpu && ty == Type::F32 && mode.fast_math && !mode.strict =>
             {
                 return self.special("rsqrt.approx.ftz.f", operands[0]);
+            }
+            Op::Math(Math::NormalExp2) if self.side == Side::Gpu && ty == Type::F32 => {
+                return self.special("ex2.approx.ftz.f32", operands[0]);
             }
             Op::Math(Math::Recip1pExp2) => return self.recip_1p_exp2(operands[0], ty),
             Op::Math(function) => {
@@ -223,6 +231,7 @@ impl Emitter<'_> {
             Op::Select
             | Op::Cast
             | Op::Bitcast
+            | Op::Pair
             | Op::Fma
             | Op::Minimum
             | Op::Maximum

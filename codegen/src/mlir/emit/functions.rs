@@ -107,6 +107,14 @@ impl Emitter<'_> {
 
     fn entry(&mut self, stmt: &Stmt, launch: &Launch) {
         let writes = Effects::of(&launch.body, self.program).writes;
+        let mut changing = std::collections::BTreeSet::new();
+        if launch.overlaps() {
+            walk(&self.program.body, &mut |stmt| {
+                if let StmtKind::Launch(other) = &stmt.kind {
+                    changing.extend(Effects::without_variables(&other.body).writes);
+                }
+            });
+        }
         // `noalias` would let LLVM keep values across a barrier, after which other threads' show.
         let shares = |array: ArrayId| {
             contains(&launch.body, &|kind| match kind {
@@ -123,6 +131,8 @@ impl Emitter<'_> {
                     {
                         ""
                     }
+                    // An earlier launch may still write it, so no load may move ahead of the wait.
+                    LaunchArg::Array(array) if changing.contains(&array) => "",
                     LaunchArg::Array(array) if !writes.contains(&array) => {
                         " {llvm.noalias, llvm.readonly}"
                     }

@@ -185,6 +185,7 @@ impl Emitter<'_> {
             emit!(self, "}}");
             result
         };
+        self.note_fields(vars, loaded, &ty);
         for (lane, &var) in vars.iter().enumerate() {
             let value = if lanes > 1 {
                 op!(self, "vector.extract {loaded}[{lane}] : {scalar} from {ty}")

@@ -5,6 +5,7 @@
 
 mod arithmetic;
 mod control;
+mod fields;
 mod functions;
 mod host;
 mod integers;
@@ -96,6 +97,8 @@ struct Emitter<'a> {
     at: SiteId,
     sites: FxHashSet<SiteId>,
     vars: FxHashMap<Var, Held>,
+    /// The variables that are a few bits of a word which was loaded.
+    fields: FxHashMap<Var, fields::Field>,
     /// The variables that may stand in an affine map: as a symbol, or else as a dimension.
     affine: FxHashMap<Var, bool>,
     /// The current value of each scalar that is not in memory.
@@ -131,6 +134,7 @@ impl<'a> Emitter<'a> {
             at: SiteId::default(),
             sites: FxHashSet::default(),
             vars: FxHashMap::default(),
+            fields: FxHashMap::default(),
             affine: FxHashMap::default(),
             registers: FxHashMap::default(),
             memrefs: FxHashMap::default(),

@@ -69,6 +69,10 @@ impl Emitter<'_> {
                 );
                 self.unpack(sums, &tile.results);
             }
+            TileOp::HeldMultiply { transposed } => {
+                let right = self.descriptor(reads[0], transposed);
+                self.held_multiply(element, &values, (right, transposed), &tile.results)
+            }
             TileOp::CommitMultiplies => emit!(self, "nvvm.wgmma.commit.group.sync.aligned"),
             TileOp::AwaitMultiplies { pending } => {
                 emit!(self, "nvvm.wgmma.wait.group.sync.aligned {pending}");
@@ -116,6 +120,8 @@ impl Emitter<'_> {
                 });
                 emit!(self, "}} do {{ scf.yield }}");
             }
+            TileOp::LetNextStart => emit!(self, "nvvm.griddepcontrol launch_dependents"),
+            TileOp::AwaitEarlier => emit!(self, "nvvm.griddepcontrol wait"),
             TileOp::CopyBox { map } => {
                 // A block's own addresses hold in its cluster too. A copy to `shared::cta` would
                 // need PTX 8.6.
@@ -176,6 +182,37 @@ impl Emitter<'_> {
         let sums = op!(
             self,
             "nvvm.mma.sync A[{a}] B[{b}] C[{c}] {{{form}}} : ({part}, {part}, f32) -> {ty}"
+        );
+        self.unpack(sums, results);
+    }
+
+    /// The NVVM dialect has no `wgmma` whose left factor is in registers.
+    fn held_multiply(
+        &mut self,
+        half: Type,
+        values: &[Ssa],
+        (right, transposed): (Ssa, bool),
+        results: &[Var],
+    ) {
+        let ((left, sums), count, name) = (values.split_at(4), results.len(), self.type_name(half));
+        let registers = |numbers: std::ops::Range<usize>| list(numbers.map(|it| format!("${it}")));
+        let code = format!(
+            "wgmma.mma_async.sync.aligned.m64n{}k16.f32.{name}.{name} {{{}}}, {{{}}}, ${}, {}, 1, 1, {};",
+            2 * count,
+            registers(0..count),
+            registers(count..count + 4),
+            count + 4,
+            u8::from(!sums.is_empty()),
+            u8::from(transposed),
+        );
+        let tied: String = (0..sums.len()).map(|at| format!(",{at}")).collect();
+        let constraints = format!("{}r,r,r,r,l{tied}", "=f,".repeat(count));
+        let (operands, ty) =
+            (list(left.iter().chain([&right]).chain(sums)), self.record_type(results));
+        let types = format!("i32, i32, i32, i32, i64{}", ", f32".repeat(sums.len()));
+        let sums = op!(
+            self,
+            "llvm.inline_asm has_side_effects \"{code}\", \"{constraints}\" {operands} : ({types}) -> {ty}"
         );
         self.unpack(sums, results);
     }

@@ -17,6 +17,8 @@ const BYTES_IN_FLIGHT: i128 = 64;
 /// The most elements of a row that a thread keeps in registers, and the most statements for them.
 pub const MAX_HELD: i128 = 32;
 const MAX_STATEMENTS: i128 = 3000;
+/// An iteration of more statements has loads enough of its own.
+const HEAVY: usize = 100;
 pub const LARGEST_BLOCK: i128 = 1024;
 
 #[derive(Clone, Copy)]
@@ -42,6 +44,7 @@ impl Team {
                 let length =
                     facts.range(&each.count).max.min(2 * facts.estimate(&each.count) as i128);
                 let (lanes, bytes) = vector_of(each, program);
+                let bytes = if size(&each.body) > HEAVY { BYTES_IN_FLIGHT / 4 } else { bytes };
                 let row = (
                     length,
                     lanes,

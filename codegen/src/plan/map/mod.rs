@@ -11,6 +11,7 @@
 
 mod block;
 mod loops;
+mod packed;
 mod placement;
 mod ragged;
 mod resident;
@@ -33,6 +34,7 @@ use super::product;
 use super::tile::Worker;
 use crate::analysis::band::{band, is_free};
 use crate::analysis::coverage::filled;
+use crate::analysis::effects::is_sealed;
 use crate::analysis::facts::Facts;
 use crate::context::Context;
 use crate::edit::band::Band;
@@ -158,10 +160,17 @@ impl Mapper<'_> {
         if matches!(&stmt.kind, StmtKind::For(each) if !each.hints.tile.is_empty()) {
             return self.tiled(&stmt, out).map(|()| Block::new());
         }
-        if product::claims(&stmt, self.program, self.facts, self.context) {
+        if let StmtKind::For(each @ Loop { hints: Hints { sealed: true, .. }, .. }) = &mut stmt.kind
+        {
+            each.mapping = Mapping::Blocks;
+        }
+        if is_sealed(&stmt.kind) || product::claims(&stmt, self.program, self.facts, self.context) {
             self.needs_launch = true;
             out.push(stmt);
             return Ok(Block::new());
+        }
+        if let Some(nests) = on_gpu.then(|| self.unpacks(&stmt)).flatten() {
+            return Ok(nests);
         }
         let space = if on_gpu { Space::Shared } else { Space::Unplaced };
         if depth > 0

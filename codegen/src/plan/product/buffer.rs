@@ -38,6 +38,22 @@ impl Buffer {
         Self { array, along, stage_length, pitch }
     }
 
+    /// Room for so many `panels`, each of so many swizzled `lines` of halves, which count as stages.
+    pub fn swizzled(
+        name: &str,
+        ty: Type,
+        [panels, lines]: [i128; 2],
+        program: &mut Program,
+    ) -> Self {
+        let array = Array::temporary(name, ty, vec![(panels * lines * LINE).into()], Space::Shared);
+        Self {
+            array: program.new_array(array),
+            along: DEPTH,
+            stage_length: lines * LINE,
+            pitch: None,
+        }
+    }
+
     fn element(&self, stage: &Index, offset: Index) -> Access {
         Access { array: self.array, index: vec![stage * self.stage_length + offset] }
     }

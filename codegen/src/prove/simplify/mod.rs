@@ -286,5 +286,8 @@ enum Folded {
 /// Whether a loop carries a request or a decision, and so must stay even if it runs once.
 fn is_pinned(each: &Loop) -> bool {
     let placed = |mapping| matches!(mapping, Mapping::Blocks | Mapping::Threads);
-    placed(each.mapping) || each.hints.mapping.is_some_and(placed) || !each.hints.tile.is_empty()
+    each.hints.sealed
+        || placed(each.mapping)
+        || each.hints.mapping.is_some_and(placed)
+        || !each.hints.tile.is_empty()
 }

@@ -9,6 +9,7 @@ use crate::analysis::band::free_band;
 use crate::analysis::effects::{Effects, access_of, contains, is_loop, is_register};
 use crate::analysis::facts::Facts;
 use crate::analysis::layout::offset;
+use crate::analysis::transitions::Expressions;
 use crate::analysis::work::size;
 use crate::edit::band::Band;
 use crate::edit::{Renaming, Writer, expand_folds, serialise};
@@ -194,12 +195,12 @@ fn share_out(term: &Term, update: &Update, of_band: Set) -> Option<Shares> {
 }
 
 /// Whether an `F32` is certainly a value of the type `half`.
-fn is_narrow(value: Value, half: Type, term: &Term, reach: u32) -> bool {
+pub fn is_narrow(value: Value, half: Type, on: &dyn Expressions, reach: u32) -> bool {
     let all = |values: &[Value]| {
-        reach > 0 && values.iter().all(|&value| is_narrow(value, half, term, reach - 1))
+        reach > 0 && values.iter().all(|&value| is_narrow(value, half, on, reach - 1))
     };
     value.ty() == Type::F32
-        && match term.operation(value) {
+        && match on.operation(value) {
             Some((Op::Cast, [from])) => from.ty() == half || from.ty().bytes() == 1,
             Some((Op::Select, [_, choices @ ..])) => all(choices),
             Some((Op::Neg | Op::Abs | Op::Min | Op::Max, operands)) => all(operands),

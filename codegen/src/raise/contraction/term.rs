@@ -9,6 +9,7 @@ use super::piece::Axes;
 use crate::analysis::effects::{Effects, contains, is_loop, is_register};
 use crate::analysis::facts::Facts;
 use crate::analysis::layout::offset;
+use crate::analysis::transitions::Expressions;
 use crate::edit::Writer;
 
 /// A set of axes, as bits: those of the band, and then those of the depth.
@@ -37,6 +38,19 @@ pub struct Update {
     pub op: Op,
     pub factors: [Value; 2],
     pub at: SiteId,
+}
+
+impl Expressions for Term {
+    fn operation(&self, value: Value) -> Option<(Op, &[Value])> {
+        match self.rvalues.get(&value.as_var()?)? {
+            Rvalue::Op(op, operands) => Some((*op, operands)),
+            _ => None,
+        }
+    }
+
+    fn runs(&self, value: Value) -> bool {
+        self.depends(value) & CHANGING != 0
+    }
 }
 
 impl Term {
@@ -146,28 +160,6 @@ impl Term {
                 _ => return None,
             };
         }
-    }
-
-    pub fn operation(&self, value: Value) -> Option<(Op, &[Value])> {
-        match self.rvalues.get(&value.as_var()?)? {
-            Rvalue::Op(op, operands) => Some((*op, operands)),
-            _ => None,
-        }
-    }
-
-    /// The operands of `op`, which may be nested.
-    pub fn leaves(&self, op: Op, value: Value) -> Vec<Value> {
-        const MAX_LEAVES: usize = 64;
-        let (mut open, mut leaves) = (vec![value], Vec::new());
-        while let Some(value) = open.pop() {
-            match self.operation(value) {
-                Some((found, parts)) if found == op && open.len() + leaves.len() < MAX_LEAVES => {
-                    open.extend(parts.iter().rev())
-                }
-                _ => leaves.push(value),
-            }
-        }
-        leaves
     }
 
     fn conjuncts(&self, condition: Value) -> Vec<Value> {

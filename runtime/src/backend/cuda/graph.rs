@@ -29,6 +29,24 @@ struct Chain {
     graph: sys::CUgraph,
     context: sys::CUcontext,
     last: Option<sys::CUgraphNode>,
+    /// Whether that is a launch which lets the next start early, as far as the driver knows of such.
+    lets_start: bool,
+}
+
+/// The edge to a launch that may start once the one before lets it.
+const PROGRAMMATIC: sys::CUgraphEdgeData = sys::CUgraphEdgeData {
+    from_port: sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC as u8,
+    to_port: 0,
+    type_: sys::CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC as u8,
+    reserved: [0; 5],
+};
+
+/// Those came with CUDA 12.3.
+fn has_programmatic_edges() -> bool {
+    let mut version = 0;
+    // SAFETY: the call only writes the number.
+    let _ = unsafe { sys::cuDriverGetVersion(&mut version) };
+    version >= 12_030
 }
 
 impl Graph {
@@ -37,7 +55,7 @@ impl Graph {
         let mut graph = null_mut();
         // SAFETY: the call only writes the handle.
         unsafe { sys::cuGraphCreate(&mut graph, 0) }.or_fail("make a graph")?;
-        let mut chain = Chain { graph, context, last: None };
+        let mut chain = Chain { graph, context, last: None, lets_start: false };
         steps.iter_mut().try_for_each(|step| chain.add(step))?;
 
         let launches = steps.iter().filter(|step| matches!(step, Step::Launch { .. })).count();
@@ -83,7 +101,7 @@ impl Chain {
     }
 
     fn add(&mut self, step: &mut Step) -> Result<()> {
-        let context = self.context;
+        let (context, lets_start) = (self.context, std::mem::take(&mut self.lets_start));
         match step {
             Step::Launch { of, grid, frame } => {
                 let Some(module) = of.code.cuda() else {
@@ -92,6 +110,9 @@ impl Chain {
                 let site = &of.program[of.plan.launches[grid.position].site];
                 let launch = module.prepare(of, *grid, frame).map_err(|error| error.at(site))?;
                 let is_cooperative = of.plan.launches[grid.position].is_cooperative;
+                let earlier = self.last.take_if(|_| lets_start && grid.is_early);
+                self.lets_start =
+                    of.plan.launches[grid.position].overlaps && has_programmatic_edges();
                 // SAFETY: the driver copies the arguments, which lie in `frame`.
                 self.link(|node, graph, before, count| unsafe {
                     match sys::cuGraphAddKernelNode_v2(node, graph, before, count, &launch) {
@@ -103,6 +124,9 @@ impl Chain {
                                 attribute,
                                 &sys::CUlaunchAttributeValue { cooperative: 1 },
                             )
+                        }
+                        sys::CUresult::CUDA_SUCCESS if let Some(earlier) = earlier => {
+                            sys::cuGraphAddDependencies_v2(graph, &earlier, node, &PROGRAMMATIC, 1)
                         }
                         outcome => outcome,
                     }

@@ -201,6 +201,18 @@ impl Code for Module {
                 true => sys::cuLaunchCooperativeKernel(
                     func, blocks, 1, 1, threads, 1, 1, shared, stream, arguments,
                 ),
+                false if grid.is_early => {
+                    let mut early = sys::CUlaunchAttribute {
+                        id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                        pad: [0; 4],
+                        value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+                    };
+                    let config = sys::CUlaunchConfig {
+                        gridDimX: blocks, gridDimY: 1, gridDimZ: 1, blockDimX: threads, blockDimY: 1, blockDimZ: 1,
+                        sharedMemBytes: shared, hStream: stream, attrs: &mut early, numAttrs: 1,
+                    };
+                    sys::cuLaunchKernelEx(&config, func, arguments, null_mut())
+                }
                 false => sys::cuLaunchKernel(
                     func,
                     blocks,
