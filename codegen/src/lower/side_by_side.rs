@@ -42,11 +42,15 @@ fn is_small(stmt: &Stmt, machine: &Machine, program: &Program, facts: &mut Facts
     };
     let threads = facts.range(&launch.blocks).max as f64 * f64::from(launch.threads);
     threads <= 4.0 * machine.ample_threads()
-        && launch.shared_bytes.as_constant().is_some_and(|bytes| bytes <= 4096)
+        && has_little_shared(launch)
         && launch.resident == 0
         && size(&launch.body) <= MAX_SIZE
         && !contains(&launch.body, &is_tied)
         && is_brief(stmt, program, facts)
+}
+
+fn has_little_shared(launch: &Launch) -> bool {
+    launch.shared_bytes.as_constant().is_some_and(|bytes| bytes <= 4096 && bytes % 16 == 0)
 }
 
 fn host(block: &mut Block, machine: &Machine, program: &mut Program, facts: &mut Facts) {
@@ -82,6 +86,7 @@ fn suit(early: &Stmt, late: &Stmt, program: &Program) -> bool {
     let inputs = |it: &Effects| it.reads.len() + it.writes.len() + it.uses.len();
     a.threads == b.threads
         && size(&a.body) <= MAX_SIZE
+        && has_little_shared(a)
         && inputs(&first) + inputs(&second) <= MAX_INPUTS
         && !second.shares_data_with(&first)
 }
@@ -107,9 +112,9 @@ fn join(early: Stmt, late: Stmt, program: &mut Program) -> Stmt {
     let ([then, otherwise], condition) =
         (branches, out.non_negative(&first - 1 - Index::from(block_var)));
     out.push(StmtKind::If { condition, then, otherwise });
-    // No block uses the shared memory of both.
-    let (shared, shared_bytes) =
-        ([a.shared, b.shared].concat(), a.shared_bytes.maximum(&b.shared_bytes));
+    let behind = b.shared.into_iter().map(|(array, offset)| (array, offset + &a.shared_bytes));
+    let shared = a.shared.into_iter().chain(behind).collect();
+    let shared_bytes = a.shared_bytes + b.shared_bytes;
     StmtKind::Launch(Launch { blocks: first + second, block_var, shared, shared_bytes, body, ..a })
         .at(early.at)
 }
