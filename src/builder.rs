@@ -1,7 +1,7 @@
 //! Builds kernels at run time, from ordinary Rust.
 //!
 //! [`Kernel::build`] calls a closure once. Operations on its [`Value`]s and [`View`]s are recorded,
-//! and run when the kernel is called; everything else in it runs at once. `gpu_kernel!` expands to
+//! and run when the kernel is called; everything else in it runs at once. `gpu_kernel!` records
 //! the same operations, so they mean the same.
 //!
 //! ```
@@ -29,6 +29,7 @@ pub use nestrel_dsl::builder::{
     Attributes, Axis, Builder, Label, Memory, Mutable, Operand, Range, ReadOnly, Value, Values,
     View,
 };
+pub use nestrel_language::builder::{Argument, Fields, Items, Records};
 
 use crate::{Kernel, Result};
 

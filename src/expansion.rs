@@ -3,19 +3,19 @@
 use std::any::TypeId;
 use std::sync::{PoisonError, RwLock};
 
-pub use nestrel_dsl::builder::expansion::*;
-use nestrel_dsl::builder::{Attributes, Builder, Values, program};
+pub use nestrel_dsl::data::*;
+pub use nestrel_language::builder::inline;
+pub use nestrel_language::shadow::*;
+pub use nestrel_runtime::glue::{
+    ByValue, Passes, PassesMut, RawArray, alone, alone_mut, by_value, returned,
+};
 
 use crate::Kernel;
 
-/// A kernel that keeps the error of its build, if there is one, for each use.
+/// A kernel that returns an `R`. It keeps the error of its build, if there is one, for each use.
 #[track_caller]
-pub fn build<V: Values>(
-    name: &str,
-    attributes: Attributes,
-    body: impl FnOnce(&Builder) -> V,
-) -> Kernel {
-    Kernel::from_program(program(name, attributes, body))
+pub fn build<R: Data, T: Twin>(twin: T) -> Kernel {
+    Kernel::from_program(nestrel_language::builder::whole::<R, T>(twin))
 }
 
 /// The kernels of one generic function, whose instantiations all share a `static`.

@@ -32,11 +32,14 @@
 //! | Feature | Adds |
 //! |---|---|
 //! | `jit`, by default | the compiler, which links MLIR. Without it, kernels come from [`Device::load`] |
+//! | `glam`, `num-complex` | the types of those crates in kernels |
 //! | `cli` | the `nestrel` command |
 //!
 //! The manual is in the package's `docs` folder, and starts at `tutorial.md`.
 
 #![warn(missing_docs, missing_debug_implementations)]
+
+extern crate self as nestrel;
 
 #[doc(hidden)]
 #[path = "expansion.rs"]
@@ -47,10 +50,13 @@ mod import;
 #[cfg(feature = "jit")]
 mod jit;
 mod kernel;
+pub mod random;
 mod testing;
 mod verify;
 
 pub use cudarc;
+#[cfg(feature = "glam")]
+pub use glam;
 pub use half::{bf16, f16};
 #[cfg(feature = "jit")]
 pub use jit::Tuned;
@@ -62,13 +68,16 @@ pub use ndarray;
 #[cfg(feature = "jit")]
 pub use nestrel_codegen::{Explanation, MlirOptions, SerialLoop, Stage};
 pub use nestrel_dsl::builder::{Bitwise, Float, Integer, Number, Signed};
-pub use nestrel_dsl::{Element, Error, ErrorKind, Result, Target};
-pub use nestrel_macros::{gpu_kernel, kernel};
+pub use nestrel_dsl::{Data, Element, Error, ErrorKind, Item, Result, Target};
+pub use nestrel_language::shadow::Row;
+pub use nestrel_macros::{gpu_kernel, helper, kernel};
 pub use nestrel_runtime::{
     Arg, ArrayArg, ArrayArgMut, Counters, CudarcMut, CudarcRef, Device, DeviceBuffer, DeviceView,
     DeviceViewMut, Flat, FlatHost, Graph, LaunchTime, ManagedBuffer, MemoryUse, PinnedBuffer,
     Precompiled, Profile, Results, Shaped,
 };
+#[cfg(feature = "num-complex")]
+pub use num_complex;
 
 /// What most programs need: `use nestrel::prelude::*;`.
 pub mod prelude {
@@ -79,6 +88,7 @@ pub mod prelude {
 #[cfg(doctest)]
 #[doc = include_str!("../docs/tutorial.md")]
 #[doc = include_str!("../docs/language.md")]
+#[doc = include_str!("../docs/rust.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/deployment.md")]
 #[doc = include_str!("../docs/builder.md")]

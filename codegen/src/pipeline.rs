@@ -66,7 +66,7 @@ pub const TO_TILED: &[Phase] = phases! {
         ping_pong::run, fuse::run, fuse::steps::run, fuse::siblings::run, distribute::products::run,
         // A product that stands alone has new neighbours, for its prologue and its epilogue.
         sink::run, fuse::run,
-        square::run, distribute::sums::run, fuse::rows::run, activations::run,
+        square::run, distribute::sums::run, fuse::rows::run, activations::run, roots::run,
     }
     unroll -> InOrder {
         split_views::run, unroll::run,
@@ -91,7 +91,7 @@ pub const TO_TILED: &[Phase] = phases! {
 pub const TO_GPU: &[Phase] = phases! {
     lower -> Launches {
         lower::weighted::run, lower::product::run, lower::folds::run, launch::run, lower::flags::run, prefetch::run, vectorise::run,
-        lower::side_by_side::run,
+        lower::branches::run, lower::side_by_side::run,
     }
     host -> Launches { printing::run, transfers::run, explain::times, explain::transfers_and_checks, faults::run, overlap::run }
     call -> Scheduled { arguments::run }

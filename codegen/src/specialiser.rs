@@ -99,10 +99,8 @@ impl Specialiser {
     /// What to assume for a call, given how many variants have been `compiled` so far. Calls that
     /// give equal assumptions share one compilation.
     pub fn for_call(&self, integers: &[i128], layouts: &[Layout], compiled: usize) -> Assumptions {
-        let range = |((&(role, any), &(most, divides)), &value): (
-            (&(Role, Range), &(i128, bool)),
-            &i128,
-        )| {
+        type Seen<'a> = (&'a (Role, Range), &'a (i128, bool));
+        let range = |((&(role, any), &(most, divides)), &value): (Seen<'_>, &i128)| {
             let within = |min, max| Range { min, max, multiple: 1 };
             match role {
                 _ if !(0..=MAX_COUNT).contains(&value) => any,

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 
 use half::{bf16, f16};
 
+use crate::Item;
 use crate::ir::{Scalar, Type};
 
 /// A type that a kernel can hold in an array or take by value: `f32`, `f64`, `f16`, `bf16`, the
@@ -12,7 +13,7 @@ use crate::ir::{Scalar, Type};
     message = "`{Self}` cannot be an element in a kernel",
     note = "use f32, f64, f16, bf16, bool or an integer of up to 64 bits"
 )]
-pub trait Element: Sealed + Copy + Send + Sync + 'static + Default + Debug + PartialEq {
+pub trait Element: Sealed + Item + Copy + Default + Debug + PartialEq {
     #[doc(hidden)]
     const TYPE: Type;
 

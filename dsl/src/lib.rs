@@ -1,8 +1,9 @@
 //! Nestrel's IR, its verifier and the typed builder. Use it through the `nestrel` crate.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 pub mod builder;
+pub mod data;
 mod element;
 mod error;
 mod executable;
@@ -10,6 +11,7 @@ pub mod ir;
 pub mod reference;
 mod target;
 
+pub use data::{Data, Item};
 pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
 pub use executable::{Assumptions, Executable, Image, Layout, Part, Range};

@@ -16,20 +16,13 @@ gpu_kernel! {
         y: &mut [f64; N],
     ) {
         for i in 0..N {
-            let mut sum = 0.0;
-            for k in starts[i] as usize..starts[i + 1] as usize {
-                sum += values[k] * x[columns[k] as usize];
-            }
-            y[i] = sum;
+            let row = starts[i] as usize..starts[i + 1] as usize;
+            y[i] = row.map(|k| values[k] * x[columns[k] as usize]).sum();
         }
     }
 
     fn dot<N>(x: &[f64; N], y: &[f64; N]) -> f64 {
-        let mut sum = 0.0;
-        for i in 0..N {
-            sum += x[i] * y[i];
-        }
-        sum
+        x.iter().zip(y).map(|(x, y)| x * y).sum()
     }
 
     /// Solves A · x = b for a symmetric, positive definite A, and gives the number of steps.

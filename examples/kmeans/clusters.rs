@@ -11,11 +11,7 @@ const MOST_ROUNDS: usize = 1000;
 gpu_kernel! {
     /// The square of the distance.
     fn distance<D>(a: &[f32; D], b: &[f32; D]) -> f32 {
-        let mut sum = 0.0;
-        for d in 0..D {
-            sum += (a[d] - b[d]) * (a[d] - b[d]);
-        }
-        sum
+        a.iter().zip(b).map(|(a, b)| (a - b) * (a - b)).sum()
     }
 
     /// Takes as each centre the point that is farthest from those before it.

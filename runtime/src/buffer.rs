@@ -5,7 +5,7 @@ use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
 use nestrel_dsl::ir::MAX_RANK;
-use nestrel_dsl::{Element, Error, ErrorKind, Result};
+use nestrel_dsl::{Data, Error, ErrorKind, Item, Result};
 
 use crate::Device;
 use crate::args::{ArrayArg, ArrayArgMut, CudarcMut, CudarcRef, Owner, RawArray};
@@ -52,10 +52,30 @@ pub trait OnHost: Exclusive {}
 impl OnHost for Pinned {}
 impl OnHost for Managed {}
 
-impl<T: Element, const RANK: usize, Kind> DeviceBuffer<T, RANK, Kind> {
+impl<T: Data, const RANK: usize, Kind> DeviceBuffer<T, RANK, Kind> {
     /// A buffer with any contents, which the caller must fill.
     pub(crate) fn new(stream: &Arc<Stream>, kind: MemoryKind, shape: &[usize]) -> Result<Self> {
         const { assert!(RANK <= MAX_RANK, "an array has at most 8 axes") };
+        const {
+            assert!(
+                RANK + T::DATA_FORM.axes().len() <= MAX_RANK,
+                "an element that is no scalar takes some of the 8 axes"
+            )
+        };
+        const {
+            assert!(
+                size_of::<T>() > 0 && align_of::<T>() <= 64,
+                "an element has some bytes, and is aligned to at most 64"
+            )
+        };
+        if let Some(hidden) =
+            T::DATA_FORM.has_invalid_bits.then(T::data_layout).and_then(|it| it.hidden())
+        {
+            let message = format!(
+                "rustc does not say where this `{hidden}` keeps its variant; declare an enum of your own"
+            );
+            return Err(Error::new(ErrorKind::Shape, message));
+        }
         let width = size_of::<T>();
         let memory = Allocation::new(stream, kind, memory::count(shape, width)? * width)?;
         Ok(Self { span: Span::dense(memory.address(), width, shape), memory, types: PhantomData })
@@ -68,7 +88,7 @@ impl<T: Element, const RANK: usize, Kind> DeviceBuffer<T, RANK, Kind> {
         unsafe {
             match kind {
                 MemoryKind::Device if recording::is_active() => {
-                    buffer.raw().acquire(stream, true)?;
+                    buffer.lent(true).acquire(stream, true)?;
                     stream.zero(address, bytes)?;
                     recording::suspended(|| stream.zero(address, bytes))?;
                 }
@@ -77,6 +97,11 @@ impl<T: Element, const RANK: usize, Kind> DeviceBuffer<T, RANK, Kind> {
             }
         }
         Ok(buffer)
+    }
+
+    #[inline]
+    pub(crate) fn lent(&self, writable: bool) -> RawArray<'_> {
+        RawArray::new::<T>(self.span, writable, Owner::Buffer(&self.memory))
     }
 
     /// The extent of each axis.
@@ -104,7 +129,7 @@ impl<T: Element, const RANK: usize, Kind> DeviceBuffer<T, RANK, Kind> {
         let mut elements = Vec::new();
         memory::make_room(&mut elements, self.len())?;
         let span = self.span.to_dense(elements.as_mut_ptr() as u64);
-        copy(&self.memory.home, RawArray::new::<T>(span, true, Owner::Host), self.raw())?;
+        copy(&self.memory.home, RawArray::new::<T>(span, true, Owner::Host), self.lent(false))?;
         // SAFETY: the copy has filled that many elements with valid values.
         unsafe { elements.set_len(self.len()) };
         Ok(elements)
@@ -112,7 +137,7 @@ impl<T: Element, const RANK: usize, Kind> DeviceBuffer<T, RANK, Kind> {
 
     /// Copies the elements to an array of the same shape, and waits as [`Self::copy_from`] does.
     pub fn download(&self, to: &mut (impl ArrayArgMut<T, RANK> + ?Sized)) -> Result<()> {
-        copy(&self.memory.home, to.raw_mut().of_rank(RANK)?, self.raw())
+        copy(&self.memory.home, to.raw_mut().of_rank::<T>(RANK)?, self.lent(false))
     }
 
     /// The elements whose subscript on `axis` lies in `range`.
@@ -140,7 +165,10 @@ impl<T: Element, const RANK: usize, Kind> DeviceBuffer<T, RANK, Kind> {
     }
 
     /// Lends a dense buffer on a GPU to cudarc, whose libraries take it as flat input.
-    pub fn as_cudarc(&self) -> Result<CudarcRef<'_, T>> {
+    pub fn as_cudarc(&self) -> Result<CudarcRef<'_, T>>
+    where
+        T: nestrel_dsl::Element,
+    {
         CudarcRef::new(&self.memory, &self.span, false)
     }
 
@@ -203,14 +231,13 @@ impl<T: Element, const RANK: usize, Kind> DeviceBuffer<T, RANK, Kind> {
     }
 }
 
-impl<T: Element, const RANK: usize, Kind: Exclusive> DeviceBuffer<T, RANK, Kind> {
+impl<T: Data, const RANK: usize, Kind: Exclusive> DeviceBuffer<T, RANK, Kind> {
     /// Copies an array of the same shape into the buffer.
     ///
     /// Between buffers, pinned ones included, it returns at once and copies in stream order. With
     /// any other host memory it waits.
     pub fn copy_from(&mut self, source: &(impl ArrayArg<T, RANK> + ?Sized)) -> Result<()> {
-        let stream = self.memory.home.clone();
-        copy(&stream, self.raw_mut(), source.raw().of_rank(RANK)?)
+        copy(&self.memory.home, self.lent(true), source.raw().of_rank::<T>(RANK)?)
     }
 
     /// As [`Self::slice`], for a part that is written.
@@ -240,15 +267,20 @@ impl<T: Element, const RANK: usize, Kind: Exclusive> DeviceBuffer<T, RANK, Kind>
     }
 
     /// As [`Self::as_cudarc`], for an output.
-    pub fn as_cudarc_mut(&mut self) -> Result<CudarcMut<'_, T>> {
+    pub fn as_cudarc_mut(&mut self) -> Result<CudarcMut<'_, T>>
+    where
+        T: nestrel_dsl::Element,
+    {
         CudarcRef::new(&self.memory, &self.span, true).map(CudarcRef::into_mut)
     }
 }
 
-impl<T: Element, const RANK: usize, Kind: OnHost> DeviceBuffer<T, RANK, Kind> {
+impl<T: Data, const RANK: usize, Kind: OnHost> DeviceBuffer<T, RANK, Kind> {
     /// Waits for the work that writes the buffer, and gives its elements in row-major order.
     pub fn as_slice(&self) -> Result<&[T]> {
-        self.memory.wait(false)?;
+        self.memory.wait(self.lent(false).record.is_some())?;
+        // SAFETY: no device is at work on it, and this writes only where no borrow can have seen.
+        unsafe { self.lent(false).mend() };
         // SAFETY: the elements are dense and valid, and a new writer would need `&mut self`.
         Ok(unsafe { std::slice::from_raw_parts(self.span.address as *const T, self.len()) })
     }
@@ -256,6 +288,8 @@ impl<T: Element, const RANK: usize, Kind: OnHost> DeviceBuffer<T, RANK, Kind> {
     /// Waits for all work on the buffer, and gives its elements in row-major order.
     pub fn as_mut_slice(&mut self) -> Result<&mut [T]> {
         self.memory.wait(true)?;
+        // SAFETY: no device is at work on it.
+        unsafe { self.lent(true).mend() };
         // SAFETY: the elements are dense and valid, and no new work can start during the borrow.
         Ok(unsafe { std::slice::from_raw_parts_mut(self.span.address as *mut T, self.len()) })
     }
@@ -283,28 +317,65 @@ pub(crate) fn copy(
     if from.side() == Side::Pageable {
         outcome = outcome.and(stream.synchronize());
     }
+    if matches!(to.owner, Owner::Host) {
+        // SAFETY: it is borrowed mutably, and a copy to the host's own memory has waited.
+        unsafe { to.mend() };
+    }
     outcome.and(from.release(stream)).and(to.release(stream))
 }
 
-impl<T: Element, const RANK: usize, Kind> ArrayArg<T, RANK> for DeviceBuffer<T, RANK, Kind> {
+/// A buffer of small arrays counts as one with their axes after its own.
+macro_rules! arguments {
+    ($([$($generics:tt)*] $element:ty, $own:tt => $rank:expr;)*) => {$(
+        impl<T: Item, $($generics)*, Kind> ArrayArg<T, { $rank }> for DeviceBuffer<$element, $own, Kind> {
+            #[inline]
+            fn raw(&self) -> RawArray<'_> {
+                self.lent(false)
+            }
+        }
+
+        impl<T: Item, $($generics)*, Kind: Exclusive> ArrayArgMut<T, { $rank }> for DeviceBuffer<$element, $own, Kind> {
+            #[inline]
+            fn raw_mut(&mut self) -> RawArray<'_> {
+                self.lent(true)
+            }
+        }
+    )*};
+    ($($own:tt)*) => {$(
+        arguments! {
+            [const A: usize] [T; A], $own => $own + 1;
+            [const A: usize, const B: usize] [[T; B]; A], $own => $own + 2;
+        }
+    )*};
+}
+
+arguments!(0 1 2 3 4 5 6);
+
+impl<T: Item, const RANK: usize, Kind> ArrayArg<T, RANK> for DeviceBuffer<T, RANK, Kind> {
     #[inline]
     fn raw(&self) -> RawArray<'_> {
-        RawArray::new::<T>(self.span, false, Owner::Buffer(&self.memory))
+        self.lent(false)
     }
 }
 
-impl<T: Element, const RANK: usize, Kind: Exclusive> ArrayArgMut<T, RANK>
+impl<T: Item, const RANK: usize, Kind: Exclusive> ArrayArgMut<T, RANK>
     for DeviceBuffer<T, RANK, Kind>
 {
     #[inline]
     fn raw_mut(&mut self) -> RawArray<'_> {
-        RawArray::new::<T>(self.span, true, Owner::Buffer(&self.memory))
+        self.lent(true)
     }
 }
 
-impl<T: Element, const RANK: usize, Kind> std::fmt::Debug for DeviceBuffer<T, RANK, Kind> {
+impl<T: Data, const RANK: usize, Kind> std::fmt::Debug for DeviceBuffer<T, RANK, Kind> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         let Allocation { kind, home, .. } = &*self.memory;
-        write!(f, "{kind:?}Buffer([{}; {:?}] on {})", T::TYPE, self.shape(), home.context.name)
+        let form = T::DATA_FORM;
+        let element = if form.axes().is_empty() {
+            form.word().to_string()
+        } else {
+            std::any::type_name::<T>().into()
+        };
+        write!(f, "{kind:?}Buffer([{element}; {:?}] on {})", self.shape(), home.context.name)
     }
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use cudarc::driver::{CudaContext, CudaStream};
-use nestrel_dsl::{Element, Error, ErrorKind, Processor, Result, Target};
+use nestrel_dsl::{Data, Error, ErrorKind, Item, Processor, Result, Target};
 
 use crate::args::ArrayArg;
 use crate::backend::MemoryKind;
@@ -154,18 +154,27 @@ impl Device {
     }
 
     /// Copies an array to a new buffer.
-    pub fn upload<T: Element, const RANK: usize>(
+    pub fn upload<T: Item, const RANK: usize>(
         &self,
         source: &(impl ArrayArg<T, RANK> + ?Sized),
     ) -> Result<DeviceBuffer<T, RANK>> {
         recording::refuse("upload")?;
-        let span = source.raw().of_rank(RANK)?.span;
-        let mut buffer = DeviceBuffer::new(&self.stream, MemoryKind::Device, span.shape())?;
+        let span = source.raw().of_rank::<T>(RANK)?.span;
+        let mut buffer =
+            DeviceBuffer::new(&self.stream, MemoryKind::Device, &span.shape()[..RANK])?;
         buffer.copy_from(source).map(|()| buffer)
     }
 
+    /// As [`Device::upload`], where a small array counts as one element and not as an axis.
+    pub fn upload_slice<T: Data>(&self, source: &[T]) -> Result<DeviceBuffer<T, 1>> {
+        recording::refuse("upload")?;
+        let buffer = DeviceBuffer::new(&self.stream, MemoryKind::Device, &[source.len()])?;
+        let from = crate::args::dense::<T>(source.as_ptr().cast(), &[source.len()], false);
+        crate::buffer::copy(&self.stream, buffer.lent(true), from).map(|()| buffer)
+    }
+
     /// A new buffer of zeros.
-    pub fn zeros<T: Element, const RANK: usize>(
+    pub fn zeros<T: Data, const RANK: usize>(
         &self,
         shape: [usize; RANK],
     ) -> Result<DeviceBuffer<T, RANK>> {
@@ -173,7 +182,7 @@ impl Device {
     }
 
     /// A new buffer of zeros in page-locked host memory. Calls copy it as they do any host array.
-    pub fn pinned<T: Element, const RANK: usize>(
+    pub fn pinned<T: Data, const RANK: usize>(
         &self,
         shape: [usize; RANK],
     ) -> Result<PinnedBuffer<T, RANK>> {
@@ -181,7 +190,7 @@ impl Device {
     }
 
     /// A new buffer of zeros whose pages the driver moves to whichever side touches them.
-    pub fn managed<T: Element, const RANK: usize>(
+    pub fn managed<T: Data, const RANK: usize>(
         &self,
         shape: [usize; RANK],
     ) -> Result<ManagedBuffer<T, RANK>> {

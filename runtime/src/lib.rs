@@ -36,11 +36,13 @@ pub use stored::precompiled::Precompiled;
 /// What the `nestrel` crate needs to join the runtime to the compiler.
 #[doc(hidden)]
 pub mod glue {
-    pub use crate::args::{Scratch, elements_of};
+    pub use crate::args::{
+        ByValue, Passes, PassesMut, RawArray, Scratch, alone, alone_mut, by_value, elements_of,
+    };
     pub use crate::backend::cuda::{count as gpu_count, driver_version};
     pub use crate::backend::{CpuEntry, CpuLoader, CpuModule};
     pub use crate::device::{count_variant, identity, is_simulator};
-    pub use crate::host::{Caller, Loaded, capture_output, elements_in};
+    pub use crate::host::{Caller, Loaded, capture_output, elements_in, returned};
     pub use crate::stored::installed::{Saved, find_saved, shared_bytes};
     pub use crate::stored::precompiled::{precompiled, variants_in};
     pub use crate::stored::{

@@ -7,18 +7,19 @@ use std::process::Command;
 
 use libtest_mimic::{Arguments, Failed, Trial};
 
-/// Mistakes that only rustc can see, since a type is declared elsewhere. Its notes show the
-/// expansion, under a headline that does not.
-const FOUND_BY_RUSTC: &[&str] = &["call_across_macros.stderr", "constant_of_wrong_type.stderr"];
-
+/// The headline and the labels under the user's code. rustc's notes may name the bound that failed.
 fn no_internal_names() -> Result<(), Failed> {
     for entry in fs::read_dir("cases")? {
-        let path = entry?.path();
-        let all = !FOUND_BY_RUSTC.iter().any(|name| path.ends_with(name));
-        let text = fs::read_to_string(&path)?;
-        for line in text.lines().filter(|line| all || line.starts_with("error")) {
-            let internal = ["__private", "nestrel_dsl", "Value<", "View<", "$WORKSPACE"];
-            assert!(!internal.iter().any(|name| line.contains(name)), "{path:?}: {line}");
+        let (path, mut is_note) = (entry?.path(), false);
+        for line in fs::read_to_string(&path)?.lines() {
+            let starts = |words: &[&str]| words.iter().any(|it| line.trim_start().starts_with(it));
+            is_note = (is_note || starts(&["note", "help", "= "])) && !starts(&["error"]);
+            let internal =
+                ["__private", "nestrel_dsl", "Value<", "View<", "$WORKSPACE", "/ gpu_kernel!"];
+            assert!(
+                is_note || !internal.iter().any(|name| line.contains(name)),
+                "{path:?}: {line}"
+            );
         }
     }
     Ok(())

@@ -36,6 +36,9 @@ const SOURCES: &[(&str, &str)] = embed!(
     "programs/irregular.py",
     "programs/irregular.cu",
     "programs/models.py",
+    "programs/ordinary.py",
+    "programs/sort.cu",
+    "programs/tracer.cu",
     "programs/products.py",
     "programs/regular.py",
     "programs/regular.cu"

@@ -25,8 +25,10 @@ pub const PROGRAMS: &[Program] = &[
     Program::new("floyd", 0.9, 0.0, floyd),
 ];
 
+type Vectors<T, const COUNT: usize> = [DeviceBuffer<T, 1>; COUNT];
+
 /// The share of rows that are longer than `k` is about `2 / k`.
-fn spmv_power(mut trial: Trial) -> Result<Prepared> {
+pub fn uneven_rows(trial: &mut Trial) -> Result<(Vectors<u32, 2>, Vectors<f32, 3>)> {
     let [n] = trial.sizes([1 << 20], [300_007]);
     let draws = trial.whole::<u32, _>(n, [n])?.to_vec()?;
     let mut start = vec![0];
@@ -37,6 +39,11 @@ fn spmv_power(mut trial: Trial) -> Result<Prepared> {
     let (column, value) =
         (trial.whole::<u32, _>(n, [entries])?, trial.random::<f32, _>([entries])?);
     let (x, y) = (trial.random::<f32, _>([n])?, trial.zeros::<f32, _>([n])?);
+    Ok(([start, column], [value, x, y]))
+}
+
+fn spmv_power(mut trial: Trial) -> Result<Prepared> {
+    let ([start, column], [value, x, y]) = uneven_rows(&mut trial)?;
     either!(trial, y, sparse::spmv | sparse::spmv_by_views, |y| (&start, &column, &value, &x, y))
 }
 

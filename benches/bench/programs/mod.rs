@@ -20,6 +20,7 @@ macro_rules! either {
 mod attention;
 mod irregular;
 pub mod kernels;
+mod ordinary;
 mod products;
 mod regular;
 pub mod standings;
@@ -38,6 +39,7 @@ impl Part {
         Self { name: "attention", programs: attention::PROGRAMS },
         Self { name: "irregular", programs: irregular::PROGRAMS },
         Self { name: "products", programs: products::PROGRAMS },
+        Self { name: "ordinary", programs: ordinary::PROGRAMS },
     ];
 }
 

@@ -12,6 +12,7 @@ pub mod ping_pong;
 pub mod privatise;
 pub mod promote;
 pub mod registers;
+pub mod roots;
 pub mod shadow;
 pub mod sink;
 pub mod skew;

@@ -1,5 +1,6 @@
 //! Turns each kernel into a launch, whose body is what one thread does.
 
+pub mod branches;
 pub mod flags;
 pub mod folds;
 pub mod launch;

@@ -223,6 +223,11 @@ pub fn ranked(
         let Some((ty, pieces)) = halves.filter(|_| unit == Unit::Warp || in_bulk) else { continue };
         let panels = (all_columns + MAX_COLUMNS - 1) / MAX_COLUMNS;
         let columns = if panels > 1 { MAX_COLUMNS } else { (all_columns + 15) / 16 * 16 };
+        // Where both products have one shape and neither overlaps the other, ptxas 13.0 can give the
+        // weights the registers in which the rows wait for the next tile.
+        if unit == Unit::Bulk && !overlaps && keys == columns {
+            continue;
+        }
         let mut plan = Plan {
             unit,
             ty,

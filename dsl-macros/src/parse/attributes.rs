@@ -44,13 +44,14 @@ const CONFLICTS: &[[&str; 2]] = &[
 
 const LINT_LEVELS: &[&str] = &["allow", "warn", "deny", "forbid"];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Attributes {
     pub own: Vec<Ident>,
     pub tile: Vec<Expr>,
     /// `cfg` and lint levels, which apply to everything that is generated.
     pub forwarded: TokenStream,
-    pub conditional: bool,
+    /// The conditions of its `cfg`s.
+    pub conditions: Vec<TokenStream>,
     /// Documentation and the like, for the function that the host calls.
     pub outward: TokenStream,
 }
@@ -72,7 +73,9 @@ impl Attributes {
                     sorted.forwarded.extend(quote!(#[allow(#lints)]));
                 }
                 (name, _) if name == "cfg" || LINT_LEVELS.contains(&name) => {
-                    sorted.conditional |= name == "cfg";
+                    if let ("cfg", Meta::List(list)) = (name, &attribute.meta) {
+                        sorted.conditions.push(list.tokens.clone());
+                    }
                     attribute.to_tokens(&mut sorted.forwarded);
                 }
                 _ if site == Site::Function => attribute.to_tokens(&mut sorted.outward),
@@ -86,6 +89,13 @@ impl Attributes {
             }
         }
         Ok(sorted)
+    }
+
+    /// Removes Nestrel's attributes from a function that the host compiles too.
+    pub fn take(attributes: &mut Vec<Attribute>) -> Result<Self> {
+        let sorted = Self::parse(attributes, Site::Function);
+        attributes.retain(|it| !is_own(it));
+        sorted
     }
 
     fn add(&mut self, name: &str, attribute: &Attribute, site: Site) -> Result<()> {
@@ -115,4 +125,8 @@ impl Attributes {
         self.own.extend(attribute.path().get_ident().cloned());
         Ok(())
     }
+}
+
+pub fn is_own(attribute: &Attribute) -> bool {
+    OWN.iter().any(|(names, ..)| names.iter().any(|name| attribute.path().is_ident(name)))
 }

@@ -3,13 +3,12 @@
 mod attributes;
 mod signature;
 mod types;
-pub mod updates;
 
-pub use attributes::{Attributes, Site};
+pub use attributes::{Attributes, Site, is_own};
 use proc_macro2::{TokenStream, TokenTree};
 pub use signature::{Param, Signature};
 use syn::{Expr, Result};
-pub use types::{ArrayType, Holder, Scalars, Ty, extents, is_primitive};
+pub use types::{ArrayType, Holder, Ty, extents, is_primitive, is_scalar, ungrouped};
 
 /// The deepest nesting of brackets, and of expressions, in the source of a kernel.
 pub const MAX_DEPTH: usize = 200;
@@ -52,4 +51,22 @@ pub fn name_of(expr: &Expr) -> Option<&syn::Ident> {
         Expr::Path(path) if path.qself.is_none() => path.path.get_ident(),
         _ => None,
     }
+}
+
+/// Whether `name` is one of the `names`, which spaces divide.
+pub fn lists(names: &str, name: &str) -> bool {
+    names.split_whitespace().any(|listed| listed == name)
+}
+
+pub fn last_name(path: &syn::Path) -> String {
+    path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default()
+}
+
+/// Whether any identifier in the tokens passes the test.
+pub fn mentions(tokens: &impl quote::ToTokens, test: &impl Fn(&syn::Ident) -> bool) -> bool {
+    tokens.to_token_stream().into_iter().any(|token| match token {
+        TokenTree::Ident(name) => test(&name),
+        TokenTree::Group(group) => mentions(&group.stream(), test),
+        _ => false,
+    })
 }

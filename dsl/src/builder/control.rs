@@ -3,11 +3,11 @@
 use std::marker::PhantomData;
 
 use super::kinds::Integer;
-use super::record::{Handle, Kind, Message, Num, Recorder, Steps, record, refuse};
+use super::record::{Handle, Kind, Num, Recorder, Steps, record, refuse};
 use super::value::{Operand, Value, Values, handles, numbers};
 use super::{Attributes, Builder};
-use crate::ir::{self, Hints, Index, Mapping, Scalar};
-use crate::{ErrorKind, Result};
+use crate::Result;
+use crate::ir::{self, Mapping, Scalar};
 
 /// The values of a loop's counter, with what is asked of the loop.
 #[derive(Clone, Copy, Debug)]
@@ -20,13 +20,11 @@ pub struct Range<T> {
 impl<T: Integer> Range<T> {
     /// From `start` up to `end` plus `extra`, or with no end.
     #[track_caller]
-    pub(super) fn new(start: Value<T>, end: Option<Value<T>>, extra: i128) -> Self {
+    fn new(start: Value<T>, end: Option<Value<T>>, extra: i128) -> Self {
         let handle = record(|recorder| {
             let start = recorder.index(start.handle)?;
             let end = end.map(|end| recorder.index(end.handle)).transpose()?;
-            let count = end.map(|end| end + extra - &start);
-            let (kind, hints) = (Kind::of::<T>(), Hints::default());
-            Ok(recorder.put_steps(Steps { kind, start, step: Index::ONE, count, hints }))
+            Ok(recorder.put_steps(Steps::new(Kind::of::<T>(), start, end.map(|end| end + extra))))
         });
         Self { handle, element: PhantomData }
     }
@@ -48,14 +46,7 @@ impl<T: Integer> Range<T> {
     /// The same values, last first.
     #[track_caller]
     pub fn rev(self) -> Self {
-        self.changed(|_, steps| {
-            let Some(count) = &steps.count else {
-                return refuse("a range with no end cannot be reversed");
-            };
-            steps.start = &steps.start + (count - 1) * &steps.step;
-            steps.step = -&steps.step;
-            Ok(())
-        })
+        self.changed(|_, steps| steps.reverse())
     }
 
     /// The first value and every `step`th after it. A step of zero is an error.
@@ -64,30 +55,14 @@ impl<T: Integer> Range<T> {
         let step = step.value().handle;
         self.changed(|recorder, steps| {
             let step = recorder.index(step)?;
-            let message = || Message::new("the step of `step_by` is zero");
-            recorder.require(&step - 1, ErrorKind::Assertion, message);
-            steps.count = steps.count.as_ref().map(|count| count.ceil_div(&step));
-            steps.step = &steps.step * step;
+            recorder.step_by(steps, step);
             Ok(())
         })
     }
 
     #[track_caller]
     fn mapped(self, mapping: Mapping) -> Self {
-        self.changed(|_, steps| {
-            steps.hints.mapping = Some(match (steps.hints.mapping, mapping) {
-                (None, new)
-                | (Some(Mapping::Parallel), new @ (Mapping::Blocks | Mapping::Threads)) => new,
-                (Some(old @ (Mapping::Blocks | Mapping::Threads)), Mapping::Parallel) => old,
-                (Some(old), new) if old == new => old,
-                _ => {
-                    return refuse(
-                        "a loop can be only one of serial, unordered, blocks and threads",
-                    );
-                }
-            });
-            Ok(())
-        })
+        self.changed(|_, steps| steps.map(mapping))
     }
 
     /// `#[parallel]`: it is an error unless the iterations are proved independent.
@@ -124,14 +99,7 @@ impl<T: Integer> Range<T> {
     /// `#[tile(..)]`: tile sizes for this loop and those nested directly in it.
     #[track_caller]
     pub fn tile(self, sizes: &[usize]) -> Self {
-        self.changed(|_, steps| {
-            let valid = |&size: &usize| u32::try_from(size).ok().filter(|&size| size > 0);
-            match sizes.iter().map(valid).collect() {
-                Some(tile) if !sizes.is_empty() => steps.hints.tile = tile,
-                _ => return refuse(format!("tile sizes lie in 1..2^32, unlike {sizes:?}")),
-            }
-            Ok(())
-        })
+        self.changed(|_, steps| steps.tile(sizes))
     }
 
     /// `#[unroll]`
@@ -272,44 +240,38 @@ fn mark(action: fn(&mut Recorder)) {
     });
 }
 
-#[inline(never)]
 #[track_caller]
-pub fn forever() -> Range<usize> {
+fn forever() -> Range<usize> {
     Range::new(0.value(), None, 0)
 }
 
-#[inline(never)]
 #[track_caller]
-pub fn begin_loop<T: Integer>(range: Range<T>, name: &str) -> Value<T> {
+fn begin_loop<T: Integer>(range: Range<T>, name: &str) -> Value<T> {
     Value::recorded(|recorder| recorder.begin_loop(name, recorder.steps(range.handle)?))
 }
 
-#[inline(never)]
 #[track_caller]
-pub fn end_loop() {
+fn end_loop() {
     record(Recorder::end_loop);
 }
 
-#[inline(never)]
 #[track_caller]
-pub fn begin_if(condition: Value<bool>) {
+fn begin_if(condition: Value<bool>) {
     record(|recorder| recorder.value(condition.handle).and_then(|test| recorder.begin_if(test)));
 }
 
-#[inline(never)]
 #[track_caller]
-pub fn begin_else() {
+fn begin_else() {
     record(Recorder::begin_else);
 }
 
-#[inline(never)]
 #[track_caller]
-pub fn end_if() {
+fn end_if() {
     mark(Recorder::end_if);
 }
 
 /// Shows that the right side of a lazy operator has begun.
-pub struct Lazy(());
+struct Lazy(());
 
 #[track_caller]
 fn begin_lazy(op: ir::Op, left: Value<bool>) -> Lazy {
@@ -317,34 +279,29 @@ fn begin_lazy(op: ir::Op, left: Value<bool>) -> Lazy {
     Lazy(())
 }
 
-#[inline(never)]
 #[track_caller]
-pub fn begin_and(left: Value<bool>) -> Lazy {
+fn begin_and(left: Value<bool>) -> Lazy {
     begin_lazy(ir::Op::And, left)
 }
 
-#[inline(never)]
 #[track_caller]
-pub fn begin_or(left: Value<bool>) -> Lazy {
+fn begin_or(left: Value<bool>) -> Lazy {
     begin_lazy(ir::Op::Or, left)
 }
 
-#[inline(never)]
 #[track_caller]
-pub fn end_lazy(_: Lazy, right: Value<bool>) -> Value<bool> {
+fn end_lazy(_: Lazy, right: Value<bool>) -> Value<bool> {
     Value::recorded(|recorder| recorder.value(right.handle).map(|right| recorder.end_lazy(right)))
 }
 
-#[inline(never)]
 #[track_caller]
-pub fn begin_block<V: Values>() -> Label<V> {
-    Label::new(record(Recorder::begin_block))
+fn begin_block<V: Values>() -> Label<V> {
+    Label::new(record(|recorder| recorder.begin_block().map(|target| recorder.put_label(target))))
 }
 
 /// Ends a block with a value, or with none where its end is never reached.
-#[inline(never)]
 #[track_caller]
-pub fn end_block<V: Values>(_: Label<V>, value: Option<V>) -> V {
+fn end_block<V: Values>(_: Label<V>, value: Option<V>) -> V {
     let values = value.map(handles);
     let results = record(|recorder| {
         let values = values.map(|values| numbers(recorder, &values)).transpose()?;
@@ -356,23 +313,26 @@ pub fn end_block<V: Values>(_: Label<V>, value: Option<V>) -> V {
 }
 
 /// Gives nothing once the build has failed, which ends a recursion.
-#[inline(never)]
 #[track_caller]
-pub fn begin_function<V: Values>(name: &str, attributes: Attributes) -> Option<Label<V>> {
-    record(|recorder| recorder.begin_function(name, attributes.floats).map(Some)).map(Label::new)
+fn begin_function<V: Values>(name: &str, attributes: Attributes) -> Option<Label<V>> {
+    let begin = |recorder: &mut Recorder| {
+        recorder.refuse_recursion(name)?;
+        recorder
+            .begin_function(name, attributes.floats)
+            .map(|target| Some(recorder.put_label(target)))
+    };
+    record(begin).map(Label::new)
 }
 
-#[inline(never)]
 #[track_caller]
-pub fn end_function<V: Values>(label: Label<V>, value: Option<V>) -> V {
+fn end_function<V: Values>(label: Label<V>, value: Option<V>) -> V {
     let value = end_block(label, value);
     mark(Recorder::end_function);
     value
 }
 
 /// Stands for the value of an expression that never ends.
-#[inline(never)]
-pub fn never<V: Values>() -> V {
+fn never<V: Values>() -> V {
     V::assemble(&mut zero)
 }
 

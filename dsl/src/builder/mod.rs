@@ -1,11 +1,10 @@
 //! The typed builder, which records a kernel while ordinary Rust runs.
 
 mod control;
-#[doc(hidden)]
-pub mod expansion;
 mod kinds;
 mod methods;
-mod record;
+#[doc(hidden)]
+pub mod record;
 mod value;
 mod view;
 
@@ -15,6 +14,11 @@ pub use control::{Label, Range};
 pub use kinds::{Bitwise, Float, Integer, Number, Signed};
 use record::{Kind, Message, record};
 pub use value::{Operand, Value, Values};
+
+#[doc(hidden)]
+pub use crate::for_tuples;
+#[doc(hidden)]
+pub use view::Writable;
 use view::subscripts;
 pub use view::{Axis, Memory, Mutable, ReadOnly, View};
 
@@ -39,6 +43,13 @@ macro_rules! attributes {
             }
         )*}
     };
+}
+
+impl Attributes {
+    #[doc(hidden)]
+    pub fn floats(self) -> FloatMode {
+        self.floats
+    }
 }
 
 attributes! {

@@ -16,7 +16,8 @@ use crate::{Element, Result};
 /// It has Rust's operators and the methods of `T`, which record an operation and mean what they
 /// mean in a kernel. It is valid until the end of the loop, branch or block that made it.
 pub struct Value<T> {
-    pub(super) handle: Handle,
+    #[doc(hidden)]
+    pub handle: Handle,
     /// A pointer, so that a value stays on the thread that records it.
     element: PhantomData<*const T>,
 }
@@ -59,7 +60,8 @@ impl<T: Element> Operand<T> for T {
 }
 
 impl<T> Value<T> {
-    pub(super) fn new(handle: Handle) -> Self {
+    #[doc(hidden)]
+    pub fn new(handle: Handle) -> Self {
         Self { handle, element: PhantomData }
     }
 
@@ -78,17 +80,6 @@ impl<T> Value<T> {
     #[track_caller]
     pub(super) fn unchecked(op: Op, operands: &[Handle]) -> Self {
         Self::new(operate(Recorder::unchecked, op, operands))
-    }
-
-    /// A method made of several operations, which all have the caller's line and round once.
-    #[track_caller]
-    pub(super) fn composed(parts: impl FnOnce() -> Self) -> Self {
-        record(|recorder| {
-            recorder.begin_composed();
-            Ok(())
-        });
-        let result = parts().handle;
-        Self::recorded(|recorder| Ok(recorder.end_composed(recorder.number(result)?)))
     }
 }
 
@@ -131,12 +122,6 @@ impl<T: Element> Value<T> {
         Value::recorded(|recorder| {
             Ok(recorder.cast(&recorder.number(self.handle)?, Kind::of::<U>()))
         })
-    }
-
-    /// The value, if it is known while the kernel is built.
-    pub(super) fn known(self) -> Option<T> {
-        let constant = record(|recorder| Ok(recorder.number(self.handle)?.constant()))?;
-        Some(T::from_scalar(Op::Cast.eval(&[constant], T::TYPE)))
     }
 }
 
@@ -232,10 +217,6 @@ impl<T: Bitwise> ops::Not for Value<T> {
     note = "read or write the elements inside each branch, or pass a `&mut` array to fill"
 )]
 pub trait Values: Copy {
-    /// The same in plain Rust, such as `(f32, usize)`.
-    #[doc(hidden)]
-    type Plain;
-
     #[doc(hidden)]
     fn visit(self, each: &mut dyn FnMut(Handle));
 
@@ -244,8 +225,6 @@ pub trait Values: Copy {
 }
 
 impl<T: Element> Values for Value<T> {
-    type Plain = T;
-
     fn visit(self, each: &mut dyn FnMut(Handle)) {
         each(self.handle);
     }
@@ -262,9 +241,11 @@ pub(super) fn handles(values: impl Values) -> Vec<Handle> {
 }
 
 /// Calls a macro for each length of tuple, with two type names and a position for each field.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! for_tuples {
     ($each:ident) => {
-        for_tuples!($each [] A0 B0 0 A1 B1 1 A2 B2 2 A3 B3 3 A4 B4 4 A5 B5 5
+        $crate::for_tuples!($each [] A0 B0 0 A1 B1 1 A2 B2 2 A3 B3 3 A4 B4 4 A5 B5 5
             A6 B6 6 A7 B7 7 A8 B8 8 A9 B9 9 A10 B10 10 A11 B11 11);
     };
     ($each:ident [$($done:tt)*]) => {
@@ -272,18 +253,14 @@ macro_rules! for_tuples {
     };
     ($each:ident [$($done:tt)*] $a:ident $b:ident $field:tt $($rest:tt)*) => {
         $each!($($done)*);
-        for_tuples!($each [$($done)* $a $b $field] $($rest)*);
+        $crate::for_tuples!($each [$($done)* $a $b $field] $($rest)*);
     };
 }
-
-pub(super) use for_tuples;
 
 macro_rules! tuple {
     ($($a:ident $b:ident $field:tt)*) => {
         #[allow(unused_variables, clippy::unused_unit)]
         impl<$($a: Values),*> Values for ($($a,)*) {
-            type Plain = ($($a::Plain,)*);
-
             fn visit(self, each: &mut dyn FnMut(Handle)) {
                 $(self.$field.visit(each);)*
             }

@@ -14,7 +14,8 @@ use crate::{Element, Result};
 /// `A` is [`Mutable`] where elements can be written. Views of one array may overlap, and then see
 /// each other's writes in order.
 pub struct View<T, const RANK: usize, A = ReadOnly> {
-    pub(super) handle: Handle,
+    #[doc(hidden)]
+    pub handle: Handle,
     element: PhantomData<(*const T, A)>,
 }
 
@@ -74,7 +75,7 @@ enum Part {
 }
 
 impl Axis {
-    pub(super) fn range(start: Option<Value<usize>>, end: Option<Value<usize>>) -> Self {
+    fn range(start: Option<Value<usize>>, end: Option<Value<usize>>) -> Self {
         Self(Part::Range(start.map(|start| start.handle), end.map(|end| end.handle)))
     }
 
@@ -130,7 +131,8 @@ fn slice(view: Handle, axes: &[Axis], rank: usize) -> Handle {
 }
 
 impl<T, const RANK: usize, A> View<T, RANK, A> {
-    pub(super) fn new(handle: Handle) -> Self {
+    #[doc(hidden)]
+    pub fn new(handle: Handle) -> Self {
         Self { handle, element: PhantomData }
     }
 

@@ -27,7 +27,12 @@ pub enum Type {
 }
 
 impl Type {
-    pub fn bytes(self) -> usize {
+    /// The unsigned integer of 1, 2, 4 or 8 bytes.
+    pub const fn unsigned(bytes: usize) -> Self {
+        [Self::U8, Self::U16, Self::U32, Self::U64][bytes.ilog2() as usize]
+    }
+
+    pub const fn bytes(self) -> usize {
         match self {
             Self::Bool | Self::I8 | Self::U8 => 1,
             Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
@@ -40,7 +45,7 @@ impl Type {
         if self == Self::Bool { 1 } else { self.bytes() as u32 * 8 }
     }
 
-    pub fn is_float(self) -> bool {
+    pub const fn is_float(self) -> bool {
         matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
     }
 

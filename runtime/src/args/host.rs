@@ -1,14 +1,14 @@
 //! The host types that are arrays.
 
 use half::{bf16, f16};
-use ndarray::{ArrayBase, ArrayRef, Data, DataMut, Dim, Dimension, IxDyn};
-use nestrel_dsl::Element;
+use ndarray::{ArrayBase, ArrayRef, DataMut, Dim, Dimension, IxDyn};
+use nestrel_dsl::{Data, Item};
 
 use super::{ArrayArg, ArrayArgMut, Owner, RawArray};
 use crate::memory::Span;
 
 #[inline]
-fn dense<'a, T: Element>(address: *const (), shape: &[usize], writable: bool) -> RawArray<'a> {
+pub fn dense<'a, T: Data>(address: *const (), shape: &[usize], writable: bool) -> RawArray<'a> {
     RawArray::new::<T>(Span::dense(address as u64, size_of::<T>(), shape), writable, Owner::Host)
 }
 
@@ -40,7 +40,7 @@ macro_rules! sequences {
     };
     ($rank:literal, $sequence:ty, [$($inner:ident)*], [$($outer:ident)?]) => {
         #[diagnostic::do_not_recommend]
-        impl<T: Element, $(const $outer: usize,)? $(const $inner: usize),*> ArrayArg<T, $rank>
+        impl<T: Item, $(const $outer: usize,)? $(const $inner: usize),*> ArrayArg<T, $rank>
             for $sequence
         {
             #[inline]
@@ -50,7 +50,7 @@ macro_rules! sequences {
         }
 
         #[diagnostic::do_not_recommend]
-        impl<T: Element, $(const $outer: usize,)? $(const $inner: usize),*> ArrayArgMut<T, $rank>
+        impl<T: Item, $(const $outer: usize,)? $(const $inner: usize),*> ArrayArgMut<T, $rank>
             for $sequence
         {
             #[inline]
@@ -74,7 +74,7 @@ impl<const RANK: usize> Ranked<RANK> for Dim<[usize; RANK]> where Self: Dimensio
 impl<const RANK: usize> Ranked<RANK> for IxDyn {}
 
 #[diagnostic::do_not_recommend]
-impl<T: Element, const RANK: usize, D: Ranked<RANK>> ArrayArg<T, RANK> for ArrayRef<T, D> {
+impl<T: Item, const RANK: usize, D: Ranked<RANK>> ArrayArg<T, RANK> for ArrayRef<T, D> {
     fn raw(&self) -> RawArray<'_> {
         let span = Span::new(self.as_ptr() as u64, size_of::<T>(), self.shape(), self.strides());
         RawArray::new::<T>(span, false, Owner::Host)
@@ -82,7 +82,7 @@ impl<T: Element, const RANK: usize, D: Ranked<RANK>> ArrayArg<T, RANK> for Array
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: Element, const RANK: usize, D: Ranked<RANK>> ArrayArgMut<T, RANK> for ArrayRef<T, D> {
+impl<T: Item, const RANK: usize, D: Ranked<RANK>> ArrayArgMut<T, RANK> for ArrayRef<T, D> {
     fn raw_mut(&mut self) -> RawArray<'_> {
         let span =
             Span::new(self.as_mut_ptr() as u64, size_of::<T>(), self.shape(), self.strides());
@@ -91,7 +91,7 @@ impl<T: Element, const RANK: usize, D: Ranked<RANK>> ArrayArgMut<T, RANK> for Ar
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: Element, const RANK: usize, S: Data<Elem = T>, D: Ranked<RANK>> ArrayArg<T, RANK>
+impl<T: Item, const RANK: usize, S: ndarray::Data<Elem = T>, D: Ranked<RANK>> ArrayArg<T, RANK>
     for ArrayBase<S, D, T>
 {
     fn raw(&self) -> RawArray<'_> {
@@ -100,7 +100,7 @@ impl<T: Element, const RANK: usize, S: Data<Elem = T>, D: Ranked<RANK>> ArrayArg
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: Element, const RANK: usize, S: DataMut<Elem = T>, D: Ranked<RANK>> ArrayArgMut<T, RANK>
+impl<T: Item, const RANK: usize, S: DataMut<Elem = T>, D: Ranked<RANK>> ArrayArgMut<T, RANK>
     for ArrayBase<S, D, T>
 {
     fn raw_mut(&mut self) -> RawArray<'_> {

@@ -3,15 +3,19 @@
 mod copied;
 mod host;
 mod interop;
+mod passing;
 mod raw;
 mod scratch;
 mod shaped;
+mod valid;
 
 pub use copied::elements_of;
+pub use host::dense;
 pub use interop::{CudarcMut, CudarcRef};
 use ndarray::{ArrayRef, IxDyn};
-use nestrel_dsl::Element;
 use nestrel_dsl::ir::Scalar;
+use nestrel_dsl::{Data, Element};
+pub use passing::{ByValue, Passes, PassesMut, alone, alone_mut, by_value};
 pub use raw::{Owner, RawArray};
 pub use scratch::Scratch;
 pub use shaped::{Flat, FlatHost, Shaped};
@@ -32,7 +36,7 @@ pub use shaped::{Flat, FlatHost, Shaped};
     note = "pass a slice, a `Vec`, an `ndarray` array or a `DeviceBuffer` of that type and rank",
     note = "flat data gets more axes from `&data.shaped([rows, columns])?`"
 )]
-pub trait ArrayArg<T: Element, const RANK: usize> {
+pub trait ArrayArg<T: Data, const RANK: usize> {
     #[doc(hidden)]
     fn raw(&self) -> RawArray<'_>;
 }
@@ -44,7 +48,7 @@ pub trait ArrayArg<T: Element, const RANK: usize> {
     note = "pass `&mut` of a slice, a `Vec`, an `ndarray` array or a `DeviceBuffer` of that type and rank",
     note = "flat data gets more axes from `&mut data.shaped_mut([rows, columns])?`"
 )]
-pub trait ArrayArgMut<T: Element, const RANK: usize>: ArrayArg<T, RANK> {
+pub trait ArrayArgMut<T: Data, const RANK: usize>: ArrayArg<T, RANK> {
     #[doc(hidden)]
     fn raw_mut(&mut self) -> RawArray<'_>;
 }
@@ -52,7 +56,7 @@ pub trait ArrayArgMut<T: Element, const RANK: usize>: ArrayArg<T, RANK> {
 macro_rules! pointers {
     ($($pointer:ty),*) => {$(
         #[diagnostic::do_not_recommend]
-        impl<T: Element, const RANK: usize, A: ArrayArg<T, RANK> + ?Sized> ArrayArg<T, RANK>
+        impl<T: Data, const RANK: usize, A: ArrayArg<T, RANK> + ?Sized> ArrayArg<T, RANK>
             for $pointer
         {
             #[inline]
@@ -68,7 +72,7 @@ pointers!(&A, &mut A, Box<A>, std::sync::Arc<A>, std::rc::Rc<A>);
 macro_rules! unique_pointers {
     ($($pointer:ty),*) => {$(
         #[diagnostic::do_not_recommend]
-        impl<T: Element, const RANK: usize, A: ArrayArgMut<T, RANK> + ?Sized> ArrayArgMut<T, RANK>
+        impl<T: Data, const RANK: usize, A: ArrayArgMut<T, RANK> + ?Sized> ArrayArgMut<T, RANK>
             for $pointer
         {
             #[inline]
@@ -98,15 +102,13 @@ impl<'a> Arg<'a> {
 
     /// An array that the kernel only reads.
     #[inline]
-    pub fn array<T: Element, const RANK: usize>(
-        array: &'a (impl ArrayArg<T, RANK> + ?Sized),
-    ) -> Self {
+    pub fn array<T: Data, const RANK: usize>(array: &'a (impl ArrayArg<T, RANK> + ?Sized)) -> Self {
         Self(Passed::Array(array.raw()))
     }
 
     /// An array that the kernel may write.
     #[inline]
-    pub fn array_mut<T: Element, const RANK: usize>(
+    pub fn array_mut<T: Data, const RANK: usize>(
         array: &'a mut (impl ArrayArgMut<T, RANK> + ?Sized),
     ) -> Self {
         Self(Passed::Array(array.raw_mut()))

@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use cudarc::driver::CudaStream;
-use nestrel_dsl::ir::Type;
-use nestrel_dsl::{Element, Error, ErrorKind, Layout, Result};
+use nestrel_dsl::ir::{MAX_RANK, Type};
+use nestrel_dsl::{Data, Error, ErrorKind, Layout, Result};
 
 use super::interop::Foreign;
 use crate::backend::{MemoryKind, cuda};
@@ -21,6 +21,8 @@ pub struct RawArray<'a> {
     pub(crate) span: Span,
     pub(crate) writable: bool,
     pub(crate) owner: Owner<'a>,
+    /// For a record of which some bits are no value, its layout and the number of its axes.
+    pub(crate) record: Option<(fn() -> nestrel_dsl::data::Layout, usize)>,
 }
 
 pub enum Owner<'a> {
@@ -32,8 +34,13 @@ pub enum Owner<'a> {
 
 impl<'a> RawArray<'a> {
     #[inline]
-    pub(crate) fn new<T: Element>(span: Span, writable: bool, owner: Owner<'a>) -> Self {
-        Self { ty: T::TYPE, span, writable, owner }
+    pub(crate) fn new<T: Data>(span: Span, writable: bool, owner: Owner<'a>) -> Self {
+        let (form, ty) = (const { &T::DATA_FORM }, T::DATA_FORM.word());
+        let span =
+            if form.axes().is_empty() { span } else { span.in_words(ty.bytes(), form.axes()) };
+        let record = (form.has_invalid_bits && ty != Type::Bool)
+            .then_some((T::data_layout as _, form.axes().len()));
+        Self { ty, span, writable, owner, record }
     }
 
     #[inline]
@@ -65,8 +72,17 @@ impl<'a> RawArray<'a> {
     }
 
     /// Refuses an array of another rank than its type promises, as one of `IxDyn` can be.
-    pub(crate) fn of_rank(self, rank: usize) -> Result<Self> {
-        match self.span.rank {
+    pub(crate) fn of_rank<T: Data>(self, rank: usize) -> Result<Self> {
+        match self.span.rank.saturating_sub(T::DATA_FORM.axes().len()) {
+            _ if self.span.rank > MAX_RANK
+                && rank <= MAX_RANK
+                && !T::DATA_FORM.axes().is_empty() =>
+            {
+                Err(Error::new(
+                    ErrorKind::Shape,
+                    "an array has at most 8 axes, and an element that is no scalar takes some",
+                ))
+            }
             actual if actual == rank => Ok(self),
             actual => {
                 let message = format!("the array must have rank {rank}, but has rank {actual}");

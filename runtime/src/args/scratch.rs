@@ -53,7 +53,8 @@ impl<'a, 'b> Scratch<'a, 'b> {
                 Owner::Cudarc(slice) => Owner::Cudarc(*slice),
                 Owner::CudarcMut(slice) => Owner::Cudarc(&**slice),
             };
-            let from = RawArray { ty: array.ty, span: array.span, writable: false, owner };
+            let from =
+                RawArray { ty: array.ty, span: array.span, writable: false, owner, record: None };
             buffer::copy(&memory.home, lying_in(array, memory), from)
         })
     }
@@ -75,5 +76,5 @@ fn span_like(like: &RawArray<'_>, address: u64) -> Span {
 
 fn lying_in<'m>(like: &RawArray<'_>, memory: &'m Arc<Allocation>) -> RawArray<'m> {
     let span = span_like(like, memory.address());
-    RawArray { ty: like.ty, span, writable: true, owner: Owner::Buffer(memory) }
+    RawArray { ty: like.ty, span, writable: true, owner: Owner::Buffer(memory), record: None }
 }

@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use nestrel_dsl::ir::MAX_RANK;
-use nestrel_dsl::{Element, Error, ErrorKind, Result};
+use nestrel_dsl::{Error, ErrorKind, Item, Result};
 
 use super::{ArrayArg, ArrayArgMut, RawArray};
 use crate::memory::Span;
@@ -18,10 +18,10 @@ pub struct Shaped<S, const RANK: usize> {
 }
 
 /// Gives a shape to any array of rank 1, on the host or on the device, without copying it.
-pub trait Flat<T: Element>: ArrayArg<T, 1> {
+pub trait Flat<T: Item>: ArrayArg<T, 1> {
     /// The elements in row-major order. The shape must hold exactly as many as there are.
     fn shaped<const RANK: usize>(&self, shape: [usize; RANK]) -> Result<Shaped<&Self, RANK>> {
-        Shaped::dense(self, self.raw().of_rank(1)?.span.len(), shape)
+        Shaped::dense(self, self.raw().of_rank::<T>(1)?.span.shape()[0], shape)
     }
 
     /// As [`Flat::shaped`], for an array that a kernel writes.
@@ -32,15 +32,15 @@ pub trait Flat<T: Element>: ArrayArg<T, 1> {
     where
         Self: ArrayArgMut<T, 1>,
     {
-        let len = self.raw().of_rank(1)?.span.len();
+        let len = self.raw().of_rank::<T>(1)?.span.shape()[0];
         Shaped::dense(self, len, shape)
     }
 }
 
-impl<T: Element, A: ArrayArg<T, 1> + ?Sized> Flat<T> for A {}
+impl<T: Item, A: ArrayArg<T, 1> + ?Sized> Flat<T> for A {}
 
 /// Reads a slice through an MLIR memref descriptor.
-pub trait FlatHost<T: Element>: ArrayArg<T, 1> {
+pub trait FlatHost<T: Item>: ArrayArg<T, 1> {
     /// The array whose element `[i, j]` is `self[offset + i * strides[0] + j * strides[1]]`, and
     /// likewise for other ranks. Strides may be negative.
     ///
@@ -61,7 +61,7 @@ pub trait FlatHost<T: Element>: ArrayArg<T, 1> {
     ) -> Result<Shaped<&mut [T], RANK>>;
 }
 
-impl<T: Element> FlatHost<T> for [T] {
+impl<T: Item> FlatHost<T> for [T] {
     fn strided<const RANK: usize>(
         &self,
         offset: usize,
@@ -116,12 +116,13 @@ fn reshape<'a, const RANK: usize>(
     let (Span { address, width, .. }, step) = (flat.span, flat.span.strides()[0]);
     let address =
         address.wrapping_add((offset as u64).wrapping_mul(width as u64).wrapping_mul(step as u64));
-    flat.span = Span::new(address, width, &shape, &strides.map(|stride| stride.wrapping_mul(step)));
+    let strides = strides.map(|stride| stride.wrapping_mul(step));
+    flat.span = Span::new(address, width, &shape, &strides).around(&flat.span.index(0, 0));
     flat
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: Element, const RANK: usize, S: ArrayArg<T, 1>> ArrayArg<T, RANK> for Shaped<S, RANK> {
+impl<T: Item, const RANK: usize, S: ArrayArg<T, 1>> ArrayArg<T, RANK> for Shaped<S, RANK> {
     #[inline]
     fn raw(&self) -> RawArray<'_> {
         reshape(self.source.raw(), (self.offset, self.shape, self.strides))
@@ -129,7 +130,7 @@ impl<T: Element, const RANK: usize, S: ArrayArg<T, 1>> ArrayArg<T, RANK> for Sha
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: Element, const RANK: usize, S: ArrayArgMut<T, 1>> ArrayArgMut<T, RANK> for Shaped<S, RANK> {
+impl<T: Item, const RANK: usize, S: ArrayArgMut<T, 1>> ArrayArgMut<T, RANK> for Shaped<S, RANK> {
     #[inline]
     fn raw_mut(&mut self) -> RawArray<'_> {
         reshape(self.source.raw_mut(), (self.offset, self.shape, self.strides))

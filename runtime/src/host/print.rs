@@ -1,4 +1,4 @@
-//! C's `printf`, for imported programs.
+//! Printing: C's `printf` for imported programs, with `%{..}` for a specification of Rust's.
 
 use std::cell::RefCell;
 use std::ffi::{CString, c_char, c_int};
@@ -7,6 +7,7 @@ use std::io::Write;
 use nestrel_dsl::ir::{Scalar, Type};
 use nestrel_dsl::{Error, ErrorKind, Result};
 
+use super::spec::Spec;
 use crate::vm::Register;
 
 /// The most digits in a width or a precision.
@@ -24,10 +25,17 @@ pub struct Print {
 }
 
 struct Conversion {
-    /// Takes one `long long`, `double` or `int`, as `letter` says.
-    format: CString,
-    letter: char,
+    style: Style,
     value: (Register, Type),
+}
+
+enum Style {
+    /// `format` takes one `long long`, `double` or `int`, as `letter` says.
+    C {
+        format: CString,
+        letter: char,
+    },
+    Rust(Spec),
 }
 
 impl Print {
@@ -40,6 +48,17 @@ impl Print {
         while let Some((before, after)) = rest.split_once('%') {
             text += before;
             rest = after;
+            let mut convert = |style, text: &mut String| -> Result<()> {
+                let value =
+                    values.next().ok_or_else(|| refuse("has more conversions than values"))?;
+                conversions.push((std::mem::take(text), Conversion { style, value }));
+                Ok(())
+            };
+            if let Some((spec, after)) = rest.strip_prefix('{').and_then(Spec::parse) {
+                rest = after;
+                convert(Style::Rust(spec), &mut text)?;
+                continue;
+            }
             let mut take = |set: &str, most: usize| {
                 let len = rest.chars().take(most).take_while(|&next| set.contains(next)).count();
                 let taken;
@@ -57,11 +76,10 @@ impl Print {
             let letter = take("diuoxXcfFeEgGaA", 1).chars().next();
             let letter =
                 letter.ok_or_else(|| refuse("has a conversion that is not of a number"))?;
-            let value = values.next().ok_or_else(|| refuse("has more conversions than values"))?;
             let length = if "diuoxX".contains(letter) { "ll" } else { "" };
             let format =
                 CString::new(format!("%{}{length}{letter}", options.concat())).unwrap_or_default();
-            conversions.push((std::mem::take(&mut text), Conversion { format, letter, value }));
+            convert(Style::C { format, letter }, &mut text)?;
         }
         Ok(Self { conversions, tail: text + rest, to_stderr })
     }
@@ -100,15 +118,18 @@ pub fn capture_output<T>(calls: impl FnOnce() -> T) -> (T, Vec<u8>) {
 impl Conversion {
     fn render(&self, registers: &[u64]) -> Vec<u8> {
         let value = Scalar { ty: self.value.1, bits: registers[self.value.0 as usize] };
+        let (format, letter) = match &self.style {
+            Style::C { format, letter } => (format, *letter),
+            Style::Rust(spec) => return spec.show(value).into_bytes(),
+        };
         let (signed, unsigned, float) = match value.ty.is_float() {
             true => (value.as_float() as i64, value.as_float() as u64, value.as_float()),
             false => (value.as_int() as i64, value.bits, value.as_int() as f64),
         };
         // SAFETY: the format has one conversion, which takes the type that it is given.
         let print = |buffer: &mut [u8]| unsafe {
-            let (to, size, format) =
-                (buffer.as_mut_ptr().cast(), buffer.len(), self.format.as_ptr());
-            let len = match self.letter {
+            let (to, size, format) = (buffer.as_mut_ptr().cast(), buffer.len(), format.as_ptr());
+            let len = match letter {
                 'd' | 'i' => snprintf(to, size, format, signed),
                 'u' | 'o' | 'x' | 'X' => snprintf(to, size, format, unsigned),
                 'c' => snprintf(to, size, format, signed as c_int),

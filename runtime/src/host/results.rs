@@ -3,7 +3,7 @@
 use ndarray::ArrayD;
 use nestrel_dsl::ir::{Scalar, Type};
 use nestrel_dsl::reference::Elements;
-use nestrel_dsl::{Element, Error, ErrorKind, Result};
+use nestrel_dsl::{Data, Element, Error, ErrorKind, Result};
 
 /// The values that a kernel returned, in order.
 #[derive(Debug, Default)]
@@ -19,9 +19,13 @@ pub(super) struct Returned {
 
 impl Returned {
     fn element<T: Element>(&self, position: usize) -> T {
+        T::from_scalar(self.scalar(position))
+    }
+
+    fn scalar(&self, position: usize) -> Scalar {
         let at = position * self.ty.bytes();
         let bits = (self.words[at / 8] >> (at % 8 * 8)) & (u64::MAX >> (64 - self.ty.bytes() * 8));
-        T::from_scalar(Scalar { ty: self.ty, bits })
+        Scalar { ty: self.ty, bits }
     }
 }
 
@@ -73,4 +77,10 @@ pub fn elements_in(results: &Results) -> impl Iterator<Item = Elements> {
         let length = shape.iter().fold(ty.bytes(), |length, &n| length.saturating_mul(n));
         Elements::new(*ty, shape.clone(), bytes.take(length).collect())
     })
+}
+
+/// The value whose scalars a kernel has returned.
+#[inline]
+pub fn returned<T: Data>(results: &Results) -> T {
+    T::from_scalars(&mut results.0.iter().map(|it| it.scalar(0)))
 }

@@ -43,6 +43,15 @@ pub fn call(
     };
     let outcome = call.enter(integers).and_then(|()| call.run()).and_then(|()| call.results());
     let left = call.leave();
+    for array in args.iter().filter_map(Arg::as_array) {
+        if array.record.is_some()
+            && array.writable
+            && matches!(array.owner, crate::args::Owner::Host)
+        {
+            // SAFETY: it is borrowed mutably, and a call with host arrays has waited.
+            unsafe { array.mend() };
+        }
+    }
     outcome.and_then(|results| left.map(|()| results))
 }
 

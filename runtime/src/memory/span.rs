@@ -39,6 +39,23 @@ impl Span {
         span
     }
 
+    /// The same with the axes of `inner` after its own.
+    #[inline]
+    pub fn around(mut self, inner: &Self) -> Self {
+        for (axis, (extent, stride)) in (self.rank..MAX_RANK).zip(inner.axes()) {
+            (self.shape[axis], self.strides[axis]) = (extent, stride);
+        }
+        Self { rank: self.rank + inner.rank, ..self }
+    }
+
+    /// The same bytes, where each element is a dense array of `shape` with elements of that `width`.
+    #[inline]
+    pub fn in_words(mut self, width: usize, shape: &[usize]) -> Self {
+        let words = (self.width / width) as isize;
+        self.strides = self.strides.map(|stride| stride.wrapping_mul(words));
+        Self { width, ..self }.around(&Self::dense(0, width, shape))
+    }
+
     /// The same shape, dense at another address.
     pub fn to_dense(self, address: u64) -> Self {
         Self::dense(address, self.width, self.shape())
@@ -80,7 +97,7 @@ impl Span {
     /// Whether every row starts at a multiple of 16 bytes.
     pub fn has_aligned_rows(&self) -> bool {
         let mut outer = self.strides().iter().rev().skip(1);
-        self.address % 16 == 0
+        self.address.is_multiple_of(16)
             && outer.all(|stride| stride.unsigned_abs().wrapping_mul(self.width) % 16 == 0)
     }
 

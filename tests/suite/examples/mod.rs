@@ -6,9 +6,13 @@ pub mod clusters;
 pub mod pipeline;
 #[path = "../../../examples/heat/plate.rs"]
 pub mod plate;
+#[path = "../../../examples/tracer/scene.rs"]
+pub mod scene;
 #[path = "../../../examples/conjugate_gradients/solver.rs"]
 pub mod solver;
 mod train;
+#[path = "../../../examples/fluid/water.rs"]
+pub mod water;
 
 use nestrel::Device;
 
@@ -39,6 +43,27 @@ fn flows(device: &Device, [height, width]: [usize; 2], steps: usize) -> Outcome 
     Ok(())
 }
 
+fn traces(device: &Device, [height, width]: [usize; 2], samples: u32) -> Outcome {
+    let (mut spheres, mut image) = (scene::spheres(), device.zeros::<f32, 3>([height, width, 3])?);
+    scene::render(device, &spheres, samples, &mut image)?;
+    scene::check(&spheres, &image.to_vec()?, width, samples)?;
+    spheres[2].material = spheres[1].material;
+    assert!(scene::check(&spheres, &image.to_vec()?, width, samples).is_err());
+    Ok(())
+}
+
+fn splashes(device: &Device, side: usize, steps: usize) -> Outcome {
+    let mut before = water::column(side);
+    water::flow(device, &mut before, side, steps)?;
+    let mut after = before.clone();
+    water::flow(device, &mut after, side, 1)?;
+    water::check(&before, &after, side)?;
+    after[0].velocity.x += 0.02;
+    assert!(water::check(&before, &after, side).is_err());
+    assert!(water::picture(&after, side).pixels().filter(|it| it[2] == 255).count() > after.len());
+    Ok(())
+}
+
 fn finds_clusters(device: &Device, [points, dimensions, count]: [usize; 3]) -> Outcome {
     let points = clusters::clouds(points, dimensions, count);
     let mut found = clusters::Clusters::find(device, &points, count)?;
@@ -63,6 +88,14 @@ device_tests! {
         [1, 23].into_iter().try_for_each(|side| solves(device, side))?;
     }
 
+    fn tracer(device) {
+        traces(device, [18, 32], 2)?;
+    }
+
+    fn fluid(device) {
+        splashes(device, 12, 3)?;
+    }
+
     fn heat(device) {
         flows(device, [37, 52], 21)?;
     }
@@ -81,6 +114,14 @@ device_tests! {
 
     fn conjugate_gradients_at_full_size(device) {
         solves(device, 512)?;
+    }
+
+    fn tracer_at_full_size(device) {
+        traces(device, [720, 1280], 16)?;
+    }
+
+    fn fluid_at_full_size(device) {
+        splashes(device, 160, 1000)?;
     }
 
     fn heat_at_full_size(device) {

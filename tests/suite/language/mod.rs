@@ -53,6 +53,7 @@ mod generics;
 mod hazards;
 mod integers;
 mod limits;
+mod ordinary;
 mod variables;
 
 use nestrel::{Error, ErrorKind};

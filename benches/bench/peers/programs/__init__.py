@@ -1,6 +1,6 @@
 """The references and the peers of the group `programs`, by the names in ../../programs."""
 
-from . import attention, dependent, irregular, models, products, regular
+from . import attention, dependent, irregular, models, ordinary, products, regular
 
 PROGRAMS = {
     **regular.PROGRAMS,
@@ -9,4 +9,5 @@ PROGRAMS = {
     **irregular.PROGRAMS,
     **dependent.PROGRAMS,
     **products.PROGRAMS,
+    **ordinary.PROGRAMS,
 }

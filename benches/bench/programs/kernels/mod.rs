@@ -12,6 +12,7 @@ pub mod graphs;
 pub mod grids;
 pub mod llama;
 pub mod normalising;
+pub mod ordinary;
 pub mod particles;
 pub mod quantised;
 pub mod recurrences;

@@ -1,5 +1,6 @@
 //! Keeps the counts of a loop in the order of its iterations, while a warp takes 32 at a time. The
-//! lanes that have one key find each other by a vote on each of its bits, and the first adds for all.
+//! lanes that have one key each set their bit in a word for it, and the first adds for all. These words
+//! are the second half of the array of counts, and are zero between turns.
 
 use nestrel_dsl::ir::*;
 
@@ -44,46 +45,32 @@ pub fn expand(body: &mut Block, lane: Var, program: &mut Program) {
 fn count(old: Var, to: Access, value: Value, lane: Var, out: &mut Writer<'_>) {
     let word = |value: i128| Value::from(Scalar::int(Type::U32, value));
     let op = |op, operands: &[Value], out: &mut Writer<'_>| out.op(Type::U32, op, operands);
-    let exchange = |mode, value, lane: Index, out: &mut Writer<'_>| {
-        let var = out.program.new_var(Type::U32);
-        out.push(StmtKind::Shuffle { var, mode, value, lane });
-        Value::from(var)
-    };
-    let bins = out.program[to.array].element_count().as_constant().unwrap_or(1 << 32);
-    let (key, mut peers) = (out.index(Type::U32, offset(&to, out.program)), word(-1));
-    for bit in (0..32).map(|bit| 1 << bit).take_while(|&bit| bit < bins) {
-        let own = op(Op::And, &[key, word(bit)], out);
-        let (votes, is_set) = (
-            exchange(ShuffleMode::Ballot, own, Index::ZERO, out),
-            out.op(Type::Bool, Op::Ne, &[own, word(0)]),
-        );
-        let others = op(Op::Not, &[votes], out);
-        let alike = op(Op::Select, &[is_set, votes, others], out);
-        peers = op(Op::And, &[peers, alike], out);
-    }
-    let counted = exchange(ShuffleMode::Ballot, value, Index::ZERO, out);
-    let (counted, lane) = (op(Op::And, &[peers, counted], out), op(Op::Cast, &[lane.into()], out));
-    let own = op(Op::Shl, &[word(1), lane], out);
-    let earlier = op(Op::Sub, &[own, word(1)], out);
+    let bins = out.program[to.array].element_count().floor_div(&2.into());
+    let lanes = Access { array: to.array, index: vec![bins + offset(&to, out.program)] };
+    let lane = op(Op::Cast, &[lane.into()], out);
+    let (own, unused) = (op(Op::Shl, &[value, lane], out), out.program.new_var(Type::U32));
+    out.push(StmtKind::Atomic {
+        old: unused,
+        op: AtomicOp::Apply(Op::Or),
+        to: lanes.clone(),
+        value: own,
+    });
+    out.push(StmtKind::Barrier);
+    let (peers, base) = (out.load(lanes.clone()), out.load(to.clone()));
+    out.push(StmtKind::Barrier);
 
-    let (leader, base) =
-        (op(Op::TrailingZeros, &[peers], out), out.scalar("count", Type::U32, Space::Unplaced));
-    out.store(base.clone(), word(0));
-    let leads = out.op(Type::Bool, Op::Eq, &[leader, lane]);
+    let earlier = op(Op::Shl, &[word(1), lane], out);
+    let earlier = op(Op::Sub, &[earlier, word(1)], out);
+    let before = op(Op::And, &[peers, earlier], out);
+    let leads = out.op(Type::Bool, Op::Lt, &[before, value]);
     let add = out.nested(|out| {
-        let (old, value) = (out.program.new_var(Type::U32), op(Op::CountOnes, &[counted], out));
-        out.push(StmtKind::Atomic { old, op: AtomicOp::Apply(Op::Add), to, value });
-        out.store(base.clone(), old.into());
+        let all = op(Op::CountOnes, &[peers], out);
+        let new = op(Op::Add, &[base, all], out);
+        out.store(to, new);
+        out.store(lanes, word(0));
     });
     out.guard(leads, add);
-    let base = out.load(base);
-    let base = exchange(
-        ShuffleMode::Lane,
-        base,
-        Index::from(leader).minimum(&(i128::from(WARP) - 1).into()),
-        out,
-    );
-    let before = op(Op::And, &[counted, earlier], out);
+    out.push(StmtKind::Barrier);
     let before = op(Op::CountOnes, &[before], out);
     out.push(StmtKind::Let { var: old, value: Rvalue::Op(Op::Add, vec![base, before]) });
 }

@@ -59,7 +59,7 @@ impl Kernel<'_> {
         tile: &Tile,
         columns: &Pattern,
         out: &mut Writer<'_>,
-        write: &mut dyn FnMut(&[(usize, Index)], &mut Writer<'_>),
+        write: &mut impl FnMut(&[(usize, Index)], &mut Writer<'_>),
     ) {
         let all: Vec<_> =
             columns.all().into_iter().map(|it| it + &tile.first_column).enumerate().collect();

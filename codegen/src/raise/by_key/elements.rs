@@ -262,7 +262,11 @@ impl Keyed {
 }
 
 /// Appends a fresh copy of `body` for the point with this `number` in a box of `loops`.
-pub fn at_point(loops: &[&Loop], mut number: Index, body: &[Stmt], out: &mut Writer<'_>) {
+pub fn at_point(loops: &[&Loop], number: Index, body: &[Stmt], out: &mut Writer<'_>) {
+    for_point(loops, number, out).copy(body, out.program, out.block);
+}
+
+pub fn for_point(loops: &[&Loop], mut number: Index, out: &mut Writer<'_>) -> Renaming {
     let mut renaming = Renaming::default();
     for each in loops[1..].iter().rev() {
         let count = each.count.maximum(&Index::ONE);
@@ -270,7 +274,7 @@ pub fn at_point(loops: &[&Loop], mut number: Index, body: &[Stmt], out: &mut Wri
         number = number.floor_div(&count);
     }
     renaming.set(loops[0].var, number);
-    renaming.copy(body, out.program, out.block);
+    renaming
 }
 
 /// `loops` around `body`, each in parallel but for the scalars that it folds.

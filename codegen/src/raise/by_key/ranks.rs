@@ -20,10 +20,12 @@ pub type Key<'a> = &'a dyn Fn(&Index, &mut Writer<'_>) -> (Index, Value);
 pub struct Ranks {
     bins: Index,
     /// The events in a chunk.
-    size: i128,
+    pub size: i128,
     /// Each event's rank in its chunk, and each chunk's first value for each key.
     within: ArrayId,
     starts: ArrayId,
+    /// For stores that are staged, how many of each chunk's events have a lesser key.
+    lesser: Option<ArrayId>,
     step: Scalar,
     /// How many events have each key.
     pub totals: ArrayId,
@@ -82,6 +84,8 @@ pub struct Counting<'a> {
     pub first: &'a dyn Fn(Index, &mut Writer<'_>) -> Value,
     pub step: Scalar,
     pub on_gpu: bool,
+    /// The most events in a chunk, if their stores are to be staged.
+    pub staged: Option<i128>,
 }
 
 impl Counting<'_> {
@@ -93,7 +97,10 @@ impl Counting<'_> {
             .max(2.0 * room as f64)
             .max(256.0);
         let size = facts
-            .in_true_scale(i128::from((wanted as u64).next_power_of_two()).min(MAX_CHUNK))
+            .in_true_scale(
+                i128::from((wanted as u64).next_power_of_two())
+                    .min(self.staged.unwrap_or(MAX_CHUNK)),
+            )
             .max(i128::from(WARP) * TURNS);
         let chunks = events.ceil_div(&size.into());
         let mut table =
@@ -102,10 +109,15 @@ impl Counting<'_> {
             table(Type::U16, vec![events.clone()]),
             table(Type::U32, vec![bins.clone(), chunks.clone()]),
         );
-        let (starts, totals) =
-            (table(step.ty, vec![chunks.clone(), bins.clone()]), table(ty, vec![bins.clone()]));
+        let (starts, totals) = (
+            table(step.ty, self.place(chunks.clone(), bins.clone())),
+            table(ty, vec![bins.clone()]),
+        );
+        let lesser = self.staged.map(|_| table(Type::U32, vec![chunks.clone(), bins.clone()]));
 
         out.repeat("chunk", chunks.clone(), Mapping::Parallel, |out, chunk| {
+            // A warp needs a second word for each key.
+            let room = if self.on_gpu { 2 * room } else { room };
             let own = vector(
                 "counts",
                 Type::U32,
@@ -129,6 +141,17 @@ impl Counting<'_> {
                 let count = out.load(at(own, bin.clone()));
                 out.store(Access { array: counts, index: vec![bin, chunk.clone()] }, count);
             });
+            if let Some(array) = lesser {
+                sums_before(
+                    bins.clone(),
+                    Type::U32,
+                    &|bin| at(own, bin),
+                    out,
+                    &|bin, before, out| {
+                        out.store(Access { array, index: vec![chunk.clone(), bin] }, before)
+                    },
+                );
+            }
         });
         out.ask(Hints { mapping: Some(Mapping::Blocks), ..Hints::default() });
         out.repeat("bin", bins.clone(), Mapping::Parallel, |out, bin| {
@@ -138,12 +161,17 @@ impl Counting<'_> {
             });
             let sum = sums_before(chunks, ty, &from, out, &|chunk, before, out| {
                 let start = advance(first, before, step, out);
-                out.store(Access { array: starts, index: vec![chunk, bin.clone()] }, start);
+                out.store(Access { array: starts, index: self.place(chunk, bin.clone()) }, start);
             });
             let sum = out.load(sum);
             out.store(at(totals, bin.clone()), sum);
         });
-        Ranks { bins: bins.clone(), size, within, starts, step, totals }
+        Ranks { bins: bins.clone(), size, within, starts, lesser, step, totals }
+    }
+
+    /// The subscripts of the starts. Events that look theirs up one by one need a chunk's together.
+    fn place(&self, chunk: Index, bin: Index) -> Vec<Index> {
+        if self.staged.is_some() { vec![bin, chunk] } else { vec![chunk, bin] }
     }
 
     /// Counts one event in `own`, if it exists. All the lanes of a warp have to get to the count.
@@ -170,7 +198,36 @@ impl Counting<'_> {
 }
 
 impl Ranks {
-    /// The count that an event with this key finds.
+    /// Appends copies in shared memory of what a staged chunk has for each of at most `room` keys.
+    pub fn of_chunk(&self, chunk: &Index, room: i128, out: &mut Writer<'_>) -> [ArrayId; 2] {
+        let tables = [self.starts, self.lesser.expect("the stores are staged")];
+        let copies =
+            tables.map(|it| vector("ranks", out.program[it].ty, room.into(), Space::Shared, out));
+        out.repeat("bin", self.bins.clone(), Mapping::Parallel, |out, bin| {
+            let places = [vec![bin.clone(), chunk.clone()], vec![chunk.clone(), bin.clone()]];
+            for ((array, index), copy) in tables.into_iter().zip(places).zip(copies) {
+                let value = out.load(Access { array, index });
+                out.store(at(copy, bin.clone()), value);
+            }
+        });
+        copies
+    }
+
+    /// The count that an event finds, and its place when its chunk is sorted by key.
+    pub fn in_chunk(
+        &self,
+        copies: [ArrayId; 2],
+        event: &Index,
+        key: Index,
+        out: &mut Writer<'_>,
+    ) -> (Value, Index) {
+        let [start, lesser] = copies.map(|it| out.load(at(it, bounded(key.clone(), &self.bins))));
+        let rank = out.load(at(self.within, event.clone()));
+        let slot = (Index::from(lesser) + Index::from(rank)).minimum(&(self.size - 1).into());
+        (advance(start, rank, self.step, out), slot)
+    }
+
+    /// The count that an event with this key finds, where stores are not staged.
     pub fn of(&self, event: &Index, key: Index, out: &mut Writer<'_>) -> Value {
         let index = vec![event.floor_div(&self.size.into()), bounded(key, &self.bins)];
         let (start, rank) = (

@@ -33,6 +33,7 @@ pub fn sort(
             first,
             step: Scalar::int(ty, 1),
             on_gpu: true,
+            staged: None,
         }
         .write(facts, out);
         let firsts = vector("firsts", ty, bins.clone(), Space::Unplaced, out);

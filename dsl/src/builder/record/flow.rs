@@ -4,7 +4,7 @@
 //! and `return` one around the function. A block's value waits in temporaries of rank 0.
 
 use super::lower::Item;
-use super::{Function, Handle, Kind, Message, Num, Recorder, combined, refuse};
+use super::{Function, Kind, Message, Num, Recorder, Steps, combined, refuse};
 use crate::ir::{
     Access, Array, ArrayId, FloatMode, Hints, Index, Loop, MAX_COUNT, MAX_NESTING, Mapping, Op,
     Repeat, SiteId, Space, Stmt, StmtKind, Type, Value,
@@ -26,6 +26,8 @@ pub struct Frame {
     /// The number of loops and branches around its statements.
     nesting: usize,
     at: SiteId,
+    /// The number of the first variable that was made in it.
+    first_var: u32,
 }
 
 enum Role {
@@ -50,7 +52,7 @@ enum Role {
 impl Frame {
     pub fn root() -> Self {
         let role = Role::Block { slots: None };
-        Self { role, items: Vec::new(), scope: 0, nesting: 0, at: SiteId(0) }
+        Self { role, items: Vec::new(), scope: 0, nesting: 0, at: SiteId(0), first_var: 0 }
     }
 
     /// Whether its statements can run where the program would not have reached them.
@@ -63,17 +65,6 @@ impl Frame {
 /// A block, named by its position among the open frames.
 pub type Target = usize;
 
-/// The integers `start + step * k` for `k` in `0..count`.
-#[derive(Clone)]
-pub struct Steps {
-    pub kind: Kind,
-    pub start: Index,
-    pub step: Index,
-    /// `None` where there is no end.
-    pub count: Option<Index>,
-    pub hints: Hints,
-}
-
 impl Recorder {
     fn enter(&mut self, role: Role) -> Result<()> {
         let outer = self.frames[self.frames.len() - 1].nesting;
@@ -85,7 +76,12 @@ impl Recorder {
         }
         let (scope, at) = (self.open.len() as u32, self.site());
         self.open.push(true);
-        self.frames.push(Frame { role, items: Vec::new(), scope, nesting, at });
+        let first_var = if let Role::Loop { header, .. } = &role {
+            header.var.id
+        } else {
+            self.program.var_count
+        };
+        self.frames.push(Frame { role, items: Vec::new(), scope, nesting, at, first_var });
         Ok(())
     }
 
@@ -176,9 +172,46 @@ impl Recorder {
         self.check(condition, ErrorKind::Assertion, || Message::new("assertion failed"));
     }
 
-    pub fn begin_block(&mut self) -> Result<Handle> {
+    pub fn begin_block(&mut self) -> Result<Target> {
         self.enter(Role::Block { slots: None })?;
-        Ok(self.put_label(self.frames.len() - 1))
+        Ok(self.depth())
+    }
+
+    /// The position of the innermost open construct.
+    pub fn depth(&self) -> usize {
+        self.frames.len() - 1
+    }
+
+    /// Variables with lower numbers were made before any construct that is now open inside `frame`.
+    pub fn first_var_inside(&self, frame: usize) -> u32 {
+        self.frames.get(frame + 1).map_or(self.program.var_count, |inner| inner.first_var)
+    }
+
+    /// The outermost loop that is open inside `frame`.
+    pub fn loop_inside(&self, frame: usize) -> Option<usize> {
+        (frame + 1..self.frames.len()).find(|&it| matches!(self.frames[it].role, Role::Loop { .. }))
+    }
+
+    /// Records in `frame`, ahead of the constructs that are open inside it.
+    pub fn ahead<R>(&mut self, frame: usize, record: impl FnOnce(&mut Self) -> R) -> R {
+        let inner = self.set_aside(frame);
+        let result = record(self);
+        self.resume(inner);
+        result
+    }
+
+    /// Begins what [`Recorder::ahead`] does.
+    pub fn set_aside(&mut self, frame: usize) -> Vec<Frame> {
+        self.frames.split_off((frame + 1).min(self.frames.len()))
+    }
+
+    pub fn resume(&mut self, inner: Vec<Frame>) {
+        self.frames.extend(inner);
+    }
+
+    /// Forgets the innermost construct, and all that is in it.
+    pub fn discard(&mut self) {
+        self.leave();
     }
 
     fn fill_slots(&mut self, target: Target, values: &[Num]) {
@@ -286,14 +319,21 @@ impl Recorder {
         Ok(())
     }
 
-    /// Starts the body of the function that is declared at the caller's line.
-    pub fn begin_function(&mut self, name: &str, own: FloatMode) -> Result<Handle> {
-        let declared = self.caller;
-        if self.functions[1..].iter().any(|f| *f.name == *name && f.declared == declared) {
-            return refuse(format!(
-                "`{name}` calls itself, and a kernel cannot recurse; write a loop instead"
-            ));
+    /// Refuses the function that is declared at the caller's line, if it is under way.
+    pub fn refuse_recursion(&self, name: &str) -> Result<()> {
+        if self.functions[1..].iter().any(|f| *f.name == *name && f.declared == self.caller) {
+            return Self::recursion(name);
         }
+        Ok(())
+    }
+
+    pub fn recursion(name: &str) -> Result<()> {
+        refuse(format!("`{name}` calls itself, and a kernel cannot recurse; write a loop instead"))
+    }
+
+    /// Starts the body of the function that is declared at the caller's line.
+    pub fn begin_function(&mut self, name: &str, own: FloatMode) -> Result<Target> {
+        let declared = self.caller;
         self.calls += 1;
         if self.functions.len() > MAX_CALL_DEPTH {
             return refuse(format!("calls nest more than {MAX_CALL_DEPTH} deep"));
@@ -310,5 +350,11 @@ impl Recorder {
 
     pub fn end_function(&mut self) {
         self.functions.pop();
+    }
+
+    /// The name of the function that is being recorded, which a closure takes with it.
+    pub fn function_name(&mut self) -> &mut std::sync::Arc<str> {
+        let innermost = self.functions.len() - 1;
+        &mut self.functions[innermost].name
     }
 }

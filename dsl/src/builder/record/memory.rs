@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Kind, Message, Num, Recorder, Steps, Window, refuse};
 use crate::ir::{
-    Access, Array, Hints, Index, MAX_RANK, Origin, Scalar, Space, StmtKind, Type, Value,
+    Access, Array, ArrayId, Index, MAX_RANK, Origin, Scalar, Space, StmtKind, Type, Value,
 };
 use crate::{ErrorKind, Result};
 
@@ -26,8 +26,12 @@ impl Recorder {
 
     /// Gives a new temporary the name of its variable.
     pub fn rename(&mut self, window: Window, name: &str) -> Window {
-        self.program[window.array].name = name.into();
+        self.rename_array(window.array, name);
         window.named(name)
+    }
+
+    pub fn rename_array(&mut self, array: ArrayId, name: &str) {
+        self.program[array].name = name.into();
     }
 
     pub fn set_space(&mut self, window: &Window, space: Space) -> Result<()> {
@@ -65,7 +69,7 @@ impl Recorder {
         Ok(Window::whole(kind, array, name.into(), extents))
     }
 
-    pub(super) fn load(&mut self, kind: Kind, from: Access) -> Num {
+    pub fn load(&mut self, kind: Kind, from: Access) -> Num {
         if let Some(scalar) = self.table_entry(&from) {
             return Num::from_scalar(kind, scalar);
         }
@@ -102,8 +106,7 @@ impl Recorder {
     fn each(&mut self, shape: &[Index], body: impl FnOnce(&mut Self, &[Index])) -> Result<()> {
         let mut index = Vec::new();
         for (axis, extent) in shape.iter().enumerate() {
-            let (start, step, count) = (Index::ZERO, Index::ONE, Some(extent.clone()));
-            let steps = Steps { kind: Kind::USIZE, start, step, count, hints: Hints::default() };
+            let steps = Steps::new(Kind::USIZE, Index::ZERO, Some(extent.clone()));
             index.push(self.begin_loop(&format!("axis{axis}"), steps)?.index());
         }
         body(self, &index);
@@ -114,7 +117,7 @@ impl Recorder {
         self.each(&window.shape, |recorder, index| recorder.write(window, index, number))
     }
 
-    fn same_shape(&mut self, a: &Window, b: &Window) {
+    pub fn same_shape(&mut self, a: &Window, b: &Window) {
         for (left, right) in a.shape.iter().zip(&b.shape) {
             let equal = self.is_zero(left - right);
             self.check(equal, ErrorKind::Shape, || {

@@ -8,21 +8,26 @@ mod checks;
 mod flow;
 mod lower;
 mod memory;
+mod methods;
 mod numbers;
 mod signature;
+mod steps;
 mod views;
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::collections::{HashMap, HashSet};
 use std::panic::Location;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub use checks::Message;
-pub use flow::Steps;
-use flow::{Frame, Target};
+use flow::Frame;
+pub use flow::Target;
 use lower::Item;
 pub use numbers::{Kind, Num};
+pub use steps::Steps;
 pub use views::{Pick, Window};
 
 use crate::ir::{
@@ -31,7 +36,21 @@ use crate::ir::{
 };
 use crate::{Error, ErrorKind, Result};
 
-type Caller = &'static Location<'static>;
+/// A place in the user's source.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Caller {
+    pub file: &'static str,
+    pub line: u32,
+    pub column: u32,
+}
+
+impl Caller {
+    #[track_caller]
+    fn here() -> Self {
+        let location = Location::caller();
+        Self { file: location.file(), line: location.line(), column: location.column() }
+    }
+}
 
 /// Names something that a recorder holds. The default names nothing.
 #[derive(Clone, Copy, Debug, Default)]
@@ -45,6 +64,8 @@ enum Node {
     Window(Window),
     Steps(Steps),
     Label(Target),
+    /// What only the language knows, such as a struct.
+    Other(Rc<dyn Any>),
 }
 
 /// A function whose body is being recorded.
@@ -57,7 +78,7 @@ struct Function {
 
 pub struct Recorder {
     id: u32,
-    program: Program,
+    pub program: Program,
     /// Each node, with the scope in which it is visible.
     nodes: Vec<(Node, u32)>,
     /// Whether each scope is still open. Scope 0 is the whole kernel.
@@ -71,9 +92,9 @@ pub struct Recorder {
     pub position: usize,
     /// Whether the extents of parameters are being computed, which are exact and cannot overflow.
     pub declaring: bool,
-    /// How many composed methods are under way. Their parts count as one operation at one place.
-    composing: u32,
-    caller: Caller,
+    /// Whether a method is under way, whose parts count as one operation.
+    composing: bool,
+    pub caller: Caller,
     /// The variables that cannot pass `MAX_COUNT`.
     counts: HashSet<Var>,
     sites: HashMap<Site, SiteId>,
@@ -92,7 +113,7 @@ impl Build {
     #[track_caller]
     pub fn begin(name: &str, floats: FloatMode, must_be_parallel: bool) -> Self {
         let (name, floats) = (name.into(), combined(FloatMode::default(), floats));
-        let mut recorder = Recorder::new(Function { name, floats, declared: Location::caller() });
+        let mut recorder = Recorder::new(Function { name, floats, declared: Caller::here() });
         recorder.program.signature.must_be_parallel = must_be_parallel;
         Self(CURRENT.replace(Some(recorder)))
     }
@@ -124,7 +145,7 @@ fn combined(outer: FloatMode, own: FloatMode) -> FloatMode {
 #[track_caller]
 pub fn record<R: Default>(operation: impl FnOnce(&mut Recorder) -> Result<R>) -> R {
     let (mut operation, mut result) = (Some(operation), R::default());
-    dispatch(Location::caller(), &mut |recorder| {
+    dispatch(Caller::here(), &mut |recorder| {
         if let Some(operation) = operation.take() {
             result = operation(recorder)?;
         }
@@ -139,9 +160,7 @@ fn dispatch(caller: Caller, operation: &mut dyn FnMut(&mut Recorder) -> Result<(
         let Some(recorder) = current.as_mut().filter(|recorder| recorder.error.is_none()) else {
             return;
         };
-        if recorder.composing == 0 {
-            recorder.caller = caller;
-        }
+        recorder.caller = caller;
         if let Err(error) = operation(recorder).and_then(|()| recorder.within_size()) {
             recorder.error = Some(error.at(&recorder.place()));
         }
@@ -169,7 +188,7 @@ impl Recorder {
             params: Vec::new(),
             position: 0,
             declaring: false,
-            composing: 0,
+            composing: false,
             counts: HashSet::new(),
             sites: HashMap::new(),
             tables: HashMap::new(),
@@ -192,7 +211,13 @@ impl Recorder {
         Ok(self.program)
     }
 
-    fn within_size(&self) -> Result<()> {
+    /// Makes the caller's line that of the kernel's declaration.
+    pub fn declare_here(&mut self) {
+        self.program.sites[0] = self.place();
+        self.sites = HashMap::from([(self.place(), SiteId(0))]);
+    }
+
+    pub fn within_size(&self) -> Result<()> {
         if self.statements > MAX_STATEMENTS {
             return refuse(format!(
                 "the kernel has more than {MAX_STATEMENTS} operations after inlining; \
@@ -209,9 +234,9 @@ impl Recorder {
     fn place(&self) -> Site {
         Site {
             kernel: self.function().name.clone(),
-            file: self.caller.file().into(),
-            line: self.caller.line(),
-            column: self.caller.column(),
+            file: self.caller.file.into(),
+            line: self.caller.line,
+            column: self.caller.column,
             floats: self.function().floats,
         }
     }
@@ -227,7 +252,7 @@ impl Recorder {
         self.frames[innermost].items.push(item);
     }
 
-    fn emit(&mut self, kind: StmtKind) {
+    pub fn emit(&mut self, kind: StmtKind) {
         let at = self.site();
         self.push(Item::Plain(kind.at(at)));
     }
@@ -266,7 +291,7 @@ macro_rules! nodes {
             pub fn $get(&self, handle: Handle) -> Result<$held> {
                 match self.node(handle)? {
                     Node::$variant(held) => Ok(held.clone()),
-                    _ => unreachable!("a typed handle names a node of its own kind"),
+                    _ => refuse("a value is used as one of another type"),
                 }
             }
 
@@ -282,4 +307,5 @@ nodes! {
     Window(Window): window, put_window;
     Steps(Steps): steps, put_steps;
     Label(Target): label, put_label;
+    Other(Rc<dyn Any>): other, put_other;
 }

@@ -40,13 +40,13 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Num {
     pub kind: Kind,
     form: Form,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 enum Form {
     /// A value of the kind's carrier type.
     Machine(Value),
@@ -61,6 +61,22 @@ impl Num {
 
     pub fn from_scalar(kind: Kind, scalar: Scalar) -> Self {
         Self::new(kind, Op::Cast.eval(&[scalar], kind.carrier()))
+    }
+
+    /// An integer that need not fit its kind, as a count that is below zero for no elements.
+    pub fn unbounded(kind: Kind, index: Index) -> Self {
+        match index.as_constant() {
+            Some(value) if fits(&index, kind.ty) => Self::new(kind, Scalar::int(kind.ty, value)),
+            _ => Self { kind, form: Form::Polynomial(index) },
+        }
+    }
+
+    /// Whether every variable in it is older than the one with this number.
+    pub fn is_older(&self, than: u32) -> bool {
+        match &self.form {
+            Form::Machine(value) => value.as_var().is_none_or(|var| var.id < than),
+            Form::Polynomial(index) => !index.any_var(&|var| var.id >= than),
+        }
     }
 
     pub fn constant(&self) -> Option<Scalar> {
@@ -111,7 +127,7 @@ impl Recorder {
     }
 
     /// A machine value for an integer that fits `ty`.
-    pub(super) fn bind(&mut self, ty: Type, index: Index) -> Value {
+    pub fn bind(&mut self, ty: Type, index: Index) -> Value {
         match (index.as_constant(), index.as_var()) {
             (Some(value), _) => Scalar::int(ty, value).into(),
             (_, Some(var)) if var.ty == ty => var.into(),
@@ -156,24 +172,10 @@ impl Recorder {
 
     /// The result of an operation, which under `#[strict]` keeps no extra precision.
     pub(super) fn outcome(&mut self, kind: Kind, value: Value) -> Num {
-        if self.function().floats.strict && self.composing == 0 {
+        if self.function().floats.strict && !self.composing {
             return self.rounded(kind, value);
         }
         Num::new(kind, value)
-    }
-
-    /// Starts a method that is made of several operations.
-    pub fn begin_composed(&mut self) {
-        self.composing += 1;
-    }
-
-    pub fn end_composed(&mut self, result: Num) -> Num {
-        self.composing -= 1;
-        if !result.kind.ty.is_half() {
-            return result;
-        }
-        let value = self.machine(&result);
-        self.outcome(result.kind, value)
     }
 
     /// Rust's `as`.

@@ -22,6 +22,7 @@ pub struct Window {
     path: Vec<Arc<Step>>,
 }
 
+#[derive(PartialEq)]
 enum Step {
     /// Where each axis of the source starts, and whether the view keeps it.
     Slice(Vec<(Index, bool)>),
@@ -44,6 +45,19 @@ impl Window {
     }
 
     fn then(&self, step: Step, shape: Vec<Index>) -> Result<Self> {
+        if let (Some((last, before)), Step::Slice(inner)) = (self.path.split_last(), &step)
+            && let Step::Slice(outer) = &**last
+        {
+            let mut inner = inner.iter();
+            let both =
+                outer.iter().map(|(start, keep)| match keep.then(|| inner.next()).flatten() {
+                    Some((further, keep)) => (start + further, *keep),
+                    None => (start.clone(), false),
+                });
+            let path =
+                before.iter().cloned().chain([Arc::new(Step::Slice(both.collect()))]).collect();
+            return Ok(Self { shape, path, ..self.clone() });
+        }
         if self.path.len() == MAX_VIEW_DEPTH {
             return refuse(format!("views of views nest more than {MAX_VIEW_DEPTH} deep"));
         }
@@ -55,6 +69,43 @@ impl Window {
     pub fn describe(&self, message: Message) -> Message {
         let part = if self.path.is_empty() { "" } else { "a view of " };
         message.text(&format!("{part}`{}` of shape ", self.name)).shape(&self.shape)
+    }
+
+    /// The part at these leading subscripts, which lie in the view.
+    pub fn at(&self, index: &[Index]) -> Result<Self> {
+        let pick =
+            |axis| index.get(axis).map_or((Index::ZERO, true), |it: &Index| (it.clone(), false));
+        let axes = (0..self.shape.len()).map(pick).collect();
+        self.then(Step::Slice(axes), self.shape[index.len()..].to_vec())
+    }
+
+    /// Some of the first axis, which lies in the view.
+    pub fn part(&self, start: Index, len: Index) -> Result<Self> {
+        let mut axes = vec![(Index::ZERO, true); self.shape.len()];
+        let mut shape = self.shape.clone();
+        (axes[0].0, shape[0]) = (start, len);
+        self.then(Step::Slice(axes), shape)
+    }
+
+    /// The same view with each of its integers changed. Two views that differ only in those have the
+    /// same number of them.
+    pub fn mapped(&self, change: &mut dyn FnMut(&Index) -> Index) -> Self {
+        let whole = self.at(&[]).unwrap_or_else(|_| self.clone());
+        let mut step = |step: &Arc<Step>| match &**step {
+            Step::Slice(axes) => {
+                Step::Slice(axes.iter().map(|(start, keep)| (change(start), *keep)).collect())
+            }
+            Step::Reshape { source, view } => {
+                let [source, view] = [source, view].map(|it| it.iter().map(&mut *change).collect());
+                Step::Reshape { source, view }
+            }
+        };
+        let path = whole.path.iter().map(|it| Arc::new(step(it))).collect();
+        Self { path, shape: whole.shape.iter().map(change).collect(), ..whole }
+    }
+
+    pub fn is_same(&self, other: &Self) -> bool {
+        (self.array, &self.shape, &self.path) == (other.array, &other.shape, &other.path)
     }
 
     /// The same view, as a function's parameter.

@@ -90,7 +90,6 @@ impl Case {
             Arg::array_mut(&mut out),
         ];
         kernel.call(device, &mut args)?;
-        drop(args);
         Ok(out)
     }
 
@@ -210,6 +209,11 @@ device_tests! {
         }
     }
 
+    fn wide_heads_go_round_the_stages(device) {
+        let case = Case::new([1, 330, 256, 1, 330, 256]);
+        case.under_every_plan::<bf16, bf16>(device, &kernels::causal::kernel::<bf16, bf16>(), &case.grouped(&causal))?;
+    }
+
     fn a_result_in_single_precision_keeps_it(device) {
         let case = Case::new(USUAL);
         case.under_every_plan::<bf16, f32>(device, &kernels::causal::kernel::<bf16, f32>(), &case.grouped(&causal))?;
@@ -224,7 +228,7 @@ device_tests! {
     fn scores_are_capped_biased_and_masked(device) {
         let case = Case::new(USUAL);
         case.on_each_unit(device, types!(capped), &case.grouped(&capped))?;
-        let padded = |[_, _, j]: [usize; 3], x: f64| (case.data[j] % 2 == 0).then_some(x + f64::from(case.data[j]) / 64.0);
+        let padded = |[_, _, j]: [usize; 3], x: f64| (case.data[j].is_multiple_of(2)).then_some(x + f64::from(case.data[j]) / 64.0);
         case.on_each_unit(device, types!(padded), &case.grouped(&padded))?;
     }
 

@@ -3,25 +3,31 @@
 use super::*;
 
 impl Events {
+    /// Whether each point of the loops is one event.
+    pub(super) fn is_each(&self, facts: &Facts) -> bool {
+        let (_, point, points) = self.keyed.points(facts);
+        matches!(&self.keyed.elements[..], [only] if self.numbers[&only.scalar] == point)
+            && self.count == points
+    }
+
     /// Appends what ranks the events. Where each point is one, it finds the keys as the loop does.
     pub(super) fn rank(
         &self,
         step: Scalar,
         on_gpu: bool,
+        staged: Option<i128>,
         facts: &Facts,
         out: &mut Writer<'_>,
     ) -> Option<Ranks> {
         let count = |key: Key<'_>, out: &mut Writer<'_>| {
             let first = &|bin, out: &mut Writer<'_>| out.load(self.element(bin));
-            Counting { events: &self.count, bins: &self.bins, key, first, step, on_gpu }
+            Counting { events: &self.count, bins: &self.bins, key, first, step, on_gpu, staged }
                 .write(facts, out)
         };
-        let (loops, point, points) = self.keyed.points(facts);
-        let is_each = matches!(&self.keyed.elements[..], [only] if self.numbers[&only.scalar] == point)
-            && self.count == points;
+        let (loops, ..) = self.keyed.points(facts);
         let is_placed =
             |kind: &StmtKind| matches!(kind, StmtKind::For(each) if each.hints != Hints::default());
-        if !is_each || contains(&loops.last()?.body, &is_placed) {
+        if !self.is_each(facts) || contains(&loops.last()?.body, &is_placed) {
             let recorded = self.record(out)?;
             let key = |event: &Index, out: &mut Writer<'_>| {
                 (

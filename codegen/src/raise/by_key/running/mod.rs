@@ -14,6 +14,7 @@
 
 mod counted;
 mod sorted;
+mod staged;
 
 use std::slice::from_ref;
 
@@ -82,11 +83,17 @@ pub fn free(
     let (body, number) =
         (&loops.last()?.body, |element: &Element| events.numbers[&element.scalar].clone());
     let (mut is_apart, mut doubt) = (apart == Some(Apart::Always), None);
+    let mut whole = None;
     let body = if let Some(step) = events.step.filter(|_| is_few) {
-        let ranks = events.rank(step, freer.on_gpu, facts, &mut out)?;
-        let mut body = events.given(body, out.program, &|element, out| {
+        let staged = apart
+            .filter(|_| freer.on_gpu)
+            .and_then(|_| events.staged_size(&others, out.program, facts));
+        let ranks = events.rank(step, freer.on_gpu, staged, facts, &mut out)?;
+        let old = |element: &Element, out: &mut Writer<'_>| {
             ranks.of(&number(element), events.bin_of(element), out)
-        });
+        };
+        let mut body =
+            if staged.is_some() { Block::new() } else { events.given(body, out.program, &old) };
         if apart == Some(Apart::UnlessCountsMeet) {
             let flag = events.doubt(&ranks, step, &mut out);
             body = out.nested(|out| {
@@ -97,6 +104,8 @@ pub fn free(
             (is_apart, doubt) = (true, Some(flag));
         }
         events.advance(&ranks, step, doubt.as_ref(), &mut out);
+        whole = staged
+            .map(|_| out.nested(|out| events.staged(&ranks, &others, doubt.as_ref(), facts, out)));
         body
     } else {
         let recorded = events.record(&mut out)?;
@@ -105,7 +114,7 @@ pub fn free(
         events.scan(recorded, olds, facts, &mut out);
         events.given(body, out.program, &|element, out| out.load(at(olds, number(element))))
     };
-    let mut rest = in_parallel(&loops, body, stmt.at, out.program);
+    let mut rest = whole.unwrap_or_else(|| in_parallel(&loops, body, stmt.at, out.program));
     if let Some(doubt) = doubt {
         let mut out = Writer::new(out.program, &mut rest, stmt.at);
         let again =
@@ -316,8 +325,13 @@ impl Events {
                 !contains(from_ref(it), &is_loop)
                     && contains(from_ref(it), &|kind| std::ptr::eq(kind, &stmt.kind))
             });
-            let is_alone = !seen.contains(&to.array) && matches!(stmt.kind, StmtKind::Store { .. });
-            seen.push(to.array);
+            // The fields of a record are one element: their subscripts differ only in constants.
+            let is_alike =
+                |(a, b): (&Index, &Index)| a == b || a.as_constant().and(b.as_constant()).is_some();
+            let is_alone = seen.iter().all(|it: &Access| {
+                it.array != to.array || it.index.iter().zip(&to.index).all(is_alike)
+            });
+            seen.push(to.clone());
             if !(follows && is_alone && matches!(olds[..], [old] if pins(old))) {
                 found = None;
             } else if !element.at.index.iter().all(|index| {

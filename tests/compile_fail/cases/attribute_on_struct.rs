@@ -1,4 +1,0 @@
-#[nestrel::kernel]
-struct Weights;
-
-fn main() {}
