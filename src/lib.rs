@@ -89,6 +89,7 @@ pub mod prelude {
 #[doc = include_str!("../docs/tutorial.md")]
 #[doc = include_str!("../docs/language.md")]
 #[doc = include_str!("../docs/rust.md")]
+#[doc = include_str!("../docs/gradients.md")]
 #[doc = include_str!("../docs/memory.md")]
 #[doc = include_str!("../docs/deployment.md")]
 #[doc = include_str!("../docs/builder.md")]

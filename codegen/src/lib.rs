@@ -10,6 +10,7 @@ mod compilation;
 mod context;
 mod edit;
 mod explain;
+mod gradient;
 mod host;
 mod import;
 mod loops;
@@ -32,6 +33,7 @@ use std::sync::OnceLock;
 
 pub use choices::Choices;
 pub use compilation::{Compilation, Stage};
+pub use gradient::gradient;
 pub use import::{MAX_MLIR_BYTES, MlirOptions, import};
 pub use mlir::cpu::{CpuCode, CpuEntry};
 pub use mlir::toolkit::Toolkit;

@@ -4,6 +4,7 @@
 
 mod ahead;
 mod cache;
+mod gradient;
 mod inspect;
 mod tune;
 mod variants;

@@ -8,6 +8,7 @@ mod harness;
 mod compiler;
 mod dynamic;
 mod examples;
+mod gradients;
 mod import;
 mod language;
 mod mutants;

@@ -53,6 +53,8 @@ pub fn expand(
         signature.name.unraw()
     );
     let inline = inline(signature);
+    let gradient =
+        super::gradients::expand(signature).unwrap_or_else(syn::Error::into_compile_error);
     let companion = companion(
         signature,
         &function.vis,
@@ -60,6 +62,7 @@ pub fn expand(
         quote! {
             #whole
             #inline
+            #gradient
             #callee
 
             #[doc(hidden)]
@@ -208,7 +211,7 @@ fn each_field(
 }
 
 fn host(signature: &Signature, visibility: &Visibility) -> TokenStream {
-    let Signature { name, attributes, generics, params, result, .. } = signature;
+    let Signature { name, attributes, .. } = signature;
     let (outward, forwarded, quiet) = (&attributes.outward, &attributes.forwarded, quiet());
     if !signature.host_can_call() {
         return quote! {
@@ -216,6 +219,13 @@ fn host(signature: &Signature, visibility: &Visibility) -> TokenStream {
             #visibility fn #name() {}
         };
     }
+    let function = caller(signature, quote!(#name), quote!(#name::built));
+    quote!(#outward #forwarded #quiet #visibility #function)
+}
+
+/// The function `name`, which passes its arguments to the kernel that `built` gives.
+pub fn caller(signature: &Signature, name: TokenStream, built: TokenStream) -> TokenStream {
+    let Signature { generics, params, result, .. } = signature;
     let (device, all, results) = (hidden("device"), hidden("arguments"), hidden("results"));
     // Scalars and arrays of them need no `Vec`.
     let is_generic = |ty: &Type| {
@@ -264,42 +274,54 @@ fn host(signature: &Signature, visibility: &Visibility) -> TokenStream {
         (params.iter().map(|it| &it.name), signature.turbofish(), &generics.where_clause);
     let returned = Spot::of(result).call_as("returned", result, quote!(&#results));
     quote! {
-        #outward #forwarded #quiet
-        #visibility fn #name #generics(#device: &::nestrel::Device, #(mut #names: #inputs),*)
+        fn #name #generics(#device: &::nestrel::Device, #(mut #names: #inputs),*)
             -> ::core::result::Result<#result, ::nestrel::Error> #bounds
         {
             #arguments
-            let #results = #name::built #turbofish().call(#device, &mut #all)?;
+            let #results = #built #turbofish().call(#device, &mut #all)?;
             ::core::result::Result::Ok(#returned)
         }
     }
 }
 
-fn whole(signature: &Signature) -> TokenStream {
+fn without_lifetimes(signature: &Signature) -> syn::Generics {
     let mut generics = signature.generics.clone();
     generics.params =
         generics.params.into_iter().filter(|it| !matches!(it, GenericParam::Lifetime(_))).collect();
-    let (turbofish, bounds, result) =
-        (signature.turbofish(), &generics.where_clause, &signature.result);
+    generics
+}
+
+/// The function `name`, which gives the kernel that `build` makes once.
+pub fn cached(signature: &Signature, name: TokenStream, build: TokenStream) -> TokenStream {
+    let (generics, bounds) = (without_lifetimes(signature), &signature.generics.where_clause);
     let cache = match signature.is_generic() {
         true => quote!(::nestrel::__private::Instances),
         false => quote!(::std::sync::OnceLock<::nestrel::Kernel>),
     };
+    quote! {
+        fn #name #generics() -> &'static ::nestrel::Kernel #bounds {
+            static NESTREL_BUILT: #cache = <#cache>::new();
+            NESTREL_BUILT.get_or_init(|| #build)
+        }
+    }
+}
+
+fn whole(signature: &Signature) -> TokenStream {
+    let (generics, bounds) = (without_lifetimes(signature), &signature.generics.where_clause);
+    let (turbofish, result) = (signature.turbofish(), &signature.result);
     let build = Spot::from(signature.name.span()).call_as(
         "build",
         quote!(#result, _),
         quote!(Self::source #turbofish()),
     );
+    let built = cached(signature, quote!(built), build);
     quote! {
         /// The kernel, to explain it, to compile it ahead of time or to call it untyped.
         pub fn kernel #generics() -> ::nestrel::Kernel #bounds {
             ::core::clone::Clone::clone(Self::built #turbofish())
         }
 
-        fn built #generics() -> &'static ::nestrel::Kernel #bounds {
-            static NESTREL_BUILT: #cache = <#cache>::new();
-            NESTREL_BUILT.get_or_init(|| #build)
-        }
+        #built
     }
 }
 

@@ -1,5 +1,6 @@
 //! What each item becomes.
 
+mod gradients;
 mod groups;
 mod helpers;
 mod impls;

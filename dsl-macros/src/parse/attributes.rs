@@ -21,7 +21,11 @@ const OWN: &[(&[&str], &[Site], &str)] = &[
     (&["serial"], &[Site::For, Site::While], "a loop"),
     (&["blocks", "threads", "tile", "unroll", "unordered"], &[Site::For], "a `for` loop"),
     (&["global", "shared", "private"], &[Site::Let], "the `let` of a temporary"),
-    (&["strict", "deterministic", "fast_math", "tf32"], &[Site::Function], "a function"),
+    (
+        &["strict", "deterministic", "fast_math", "tf32", "gradient"],
+        &[Site::Function],
+        "a function",
+    ),
 ];
 
 /// Pairs that cannot stand together.
@@ -48,6 +52,7 @@ const LINT_LEVELS: &[&str] = &["allow", "warn", "deny", "forbid"];
 pub struct Attributes {
     pub own: Vec<Ident>,
     pub tile: Vec<Expr>,
+    pub gradient: Vec<Ident>,
     /// `cfg` and lint levels, which apply to everything that is generated.
     pub forwarded: TokenStream,
     /// The conditions of its `cfg`s.
@@ -95,7 +100,13 @@ impl Attributes {
     pub fn take(attributes: &mut Vec<Attribute>) -> Result<Self> {
         let sorted = Self::parse(attributes, Site::Function);
         attributes.retain(|it| !is_own(it));
-        sorted
+        match sorted {
+            Ok(Self { gradient, .. }) if !gradient.is_empty() => bail!(
+                gradient[0],
+                "only a kernel has a gradient; put this on the one that calls this function"
+            ),
+            sorted => sorted,
+        }
     }
 
     fn add(&mut self, name: &str, attribute: &Attribute, site: Site) -> Result<()> {
@@ -119,6 +130,13 @@ impl Attributes {
                 self.tile = sizes.into_iter().collect();
             }
             ("tile", _) => bail!(attribute, "give a size for each loop, as in `#[tile(32, 32)]`"),
+            ("gradient", Meta::List(list)) if !list.tokens.is_empty() => {
+                self.gradient.extend(
+                    list.parse_args_with(Punctuated::<Ident, Token![,]>::parse_terminated)?,
+                );
+                return Ok(());
+            }
+            ("gradient", _) => bail!(attribute, "name the parameters, as in `#[gradient(w, b)]`"),
             (_, Meta::Path(_)) => {}
             _ => bail!(attribute, "`#[{name}]` takes no arguments"),
         }

@@ -196,7 +196,7 @@ impl Signature {
             .collect()
     }
 
-    fn is_bounded_by(&self, name: &Ident, traits: &str) -> bool {
+    pub fn is_bounded_by(&self, name: &Ident, traits: &str) -> bool {
         self.bounds(name).iter().any(|bound| lists(traits, bound))
     }
 

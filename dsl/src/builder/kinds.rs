@@ -14,7 +14,11 @@ use crate::Element;
             bound a generic type with `Number`, `Float` or `Integer`"
 )]
 pub trait Number:
-    Element
+    std::iter::Sum
+    + std::iter::Product
+    + for<'a> std::iter::Sum<&'a Self>
+    + for<'a> std::iter::Product<&'a Self>
+    + Element
     + PartialOrd
     + Add<Output = Self>
     + Sub<Output = Self>

@@ -53,7 +53,7 @@ mod generics;
 mod hazards;
 mod integers;
 mod limits;
-mod ordinary;
+pub mod ordinary;
 mod variables;
 
 use nestrel::{Error, ErrorKind};
