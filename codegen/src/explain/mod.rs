@@ -23,7 +23,12 @@ pub fn serial_loops(program: &mut Program, context: &mut Context) -> Result<()> 
     let mut skipped = Vec::new();
     inspect(&program.body, &mut context.facts(program), &mut |stmt, facts| {
         let is_unordered = matches!(&stmt.kind, StmtKind::For(each) if each.mapping == Mapping::Parallel && contains(&each.body, &is_interleaved));
+        let ranks = stmt
+            .blocks()
+            .flatten()
+            .any(|it| matches!(&it.kind, StmtKind::For(each) if each.hints.in_turns));
         if sample::is_seldom(stmt)
+            || ranks
             || is_unordered
             || crate::analysis::effects::is_sealed(&stmt.kind)
         {
@@ -31,7 +36,7 @@ pub fn serial_loops(program: &mut Program, context: &mut Context) -> Result<()> 
                 skipped.extend(counter(&inner.kind).map(|it| it.0))
             });
         }
-        let parallel = matches!(&stmt.kind, StmtKind::For(each) if each.mapping != Mapping::Serial || each.hints.in_turns);
+        let parallel = matches!(&stmt.kind, StmtKind::For(each) if each.mapping != Mapping::Serial);
         if let Some((var, name, _)) =
             counter(&stmt.kind).filter(|it| !parallel && !skipped.contains(&it.0))
             && let Some((dependence, mend)) = obstacle(stmt, program, facts)

@@ -1,8 +1,7 @@
-//! Puts a slow operation back under the condition that guarded it, now that no analysis needs choices.
+//! Puts a square root back under the test of its operand's sign, now that no analysis needs choices.
 //!
-//! An exact division or square root branches anyway, and is slowest for the operands that such
-//! conditions rule out. What only serves it goes with it, and so does whatever is known where it is
-//! skipped.
+//! An exact root of a negative number calls a slow routine. What follows from the root goes with it, as
+//! far as that is known where it is skipped. Other conditions are cheaper as choices.
 //!
 //! ```text
 //! let t = if d < 0.0 { INF } else { b - d.sqrt() };        let mut hit = false;
@@ -48,7 +47,8 @@ fn guard_all(block: &mut Block, program: &mut Program) -> bool {
             _ => block.push(stmt),
         }
     }
-    if !block.iter().any(|it| is_slow(it, program)) {
+    let tested = signs_tested(block);
+    if !block.iter().any(|it| is_slow(it, &tested, program)) {
         return false;
     }
     // A branch changes the block only from its operation on, and only within the window.
@@ -61,7 +61,7 @@ fn guard_all(block: &mut Block, program: &mut Program) -> bool {
         let window = &old[at..old.len().min(at + WINDOW)];
         let is_used_after =
             |var, length| last_use.get(&var).is_some_and(|&last| last >= at + length);
-        match is_slow(&old[at], program)
+        match is_slow(&old[at], &tested, program)
             .then(|| Branch::best(window, &is_used_after, program))
             .flatten()
         {
@@ -82,10 +82,26 @@ fn is_short(each: &Loop) -> bool {
     each.mapping == Mapping::Serial && size(&each.body) <= WINDOW && !contains(&each.body, &is_loop)
 }
 
-fn is_slow(stmt: &Stmt, program: &Program) -> bool {
+/// The values whose sign `block` tests.
+fn signs_tested(block: &[Stmt]) -> Vec<Value> {
+    let is_zero = |side: &Value| {
+        side.ty().is_float() && side.as_const().is_some_and(|it| it.as_float() == 0.0)
+    };
+    let sides = block.iter().filter_map(|stmt| match &stmt.kind {
+        StmtKind::Let { value: Rvalue::Op(Op::Lt | Op::Le, sides), .. }
+            if sides.iter().any(is_zero) =>
+        {
+            Some(sides)
+        }
+        _ => None,
+    });
+    sides.flatten().copied().collect()
+}
+
+fn is_slow(stmt: &Stmt, tested: &[Value], program: &Program) -> bool {
     let mode = program[stmt.at].floats;
-    matches!(&stmt.kind, StmtKind::Let { var, value: Rvalue::Op(Op::Div | Op::Math(Math::Sqrt), _) }
-        if var.ty.is_float() && (mode.strict || !mode.fast_math))
+    matches!(&stmt.kind, StmtKind::Let { value: Rvalue::Op(Op::Math(Math::Sqrt), operands), .. }
+        if tested.contains(&operands[0]) && (mode.strict || !mode.fast_math))
 }
 
 fn uses(stmt: &Stmt, program: &Program, visit: &mut dyn FnMut(Var)) {

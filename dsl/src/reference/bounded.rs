@@ -33,11 +33,29 @@ pub(super) struct Doubt {
     operations: f32,
     /// The exponent of a power of two that divides every term.
     grain: i32,
+    role: Role,
+    /// What rounded weights add to the slack, if the sum ends as a half.
+    loose: f32,
+}
+
+/// What a value can be in a sum of halves that are scaled by exponentials.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Role {
+    None,
+    Weight,
+    Half(Type),
 }
 
 impl Doubt {
-    pub const NONE: Self =
-        Self { slack: 0.0, size: 0.0, reach: 1.0, operations: 0.0, grain: ANY_GRAIN };
+    pub const NONE: Self = Self {
+        slack: 0.0,
+        size: 0.0,
+        reach: 1.0,
+        operations: 0.0,
+        grain: ANY_GRAIN,
+        role: Role::None,
+        loose: 0.0,
+    };
 }
 
 /// `EPSILON`, the least normal value and the greatest value.
@@ -78,7 +96,7 @@ impl Bounded {
         let number = value.as_float();
         let size = if number.is_finite() { number.abs() } else { 0.0 };
         let doubt =
-            Doubt { slack, size, reach: size.max(1.0), operations: 0.0, grain: grain_of(number) };
+            Doubt { slack, size, reach: size.max(1.0), grain: grain_of(number), ..Doubt::NONE };
         let may_overflow = slack > 0.0 && size + slack >= limits(value.ty)[2];
         if may_overflow || slack.is_nan() { Self::unknown(value) } else { Self { value, doubt } }
     }
@@ -98,7 +116,7 @@ impl Bounded {
 
     /// How far a right result can be from `value`.
     pub fn radius(&self) -> f64 {
-        let Doubt { slack, size, reach, operations, grain } = self.doubt;
+        let Doubt { slack, size, reach, operations, grain, .. } = self.doubt;
         if operations == 0.0 || !self.is_known() {
             return slack;
         } else if !self.value.as_float().is_finite() {
@@ -197,8 +215,28 @@ impl Bounded {
             }
             Op::Bitcast if a.has_fixed_bits() => value.into(),
             Op::Bitcast => Self::unknown(value),
-            Op::Cast => a.cast(value, is_rigid),
-            _ => a.function(op, b, value, floats),
+            Op::Cast => {
+                let mut cast = a.cast(value, is_rigid);
+                if ty.is_half() {
+                    cast.doubt.slack += f64::from(a.doubt.loose);
+                    cast.doubt.loose = 0.0;
+                } else if a.value.ty.is_half() {
+                    cast.doubt.role = Role::Half(a.value.ty);
+                }
+                cast
+            }
+            _ => {
+                let mut result = a.function(op, b, value, floats);
+                match op {
+                    Op::Math(Math::Exp | Math::Exp2) => result.doubt.role = Role::Weight,
+                    Op::Div if a.doubt.role == Role::Weight => result.doubt.role = Role::Weight,
+                    Op::Div if a.doubt.loose > 0.0 => {
+                        result.doubt.loose = a.doubt.loose / b.value.as_float().abs() as f32
+                    }
+                    _ => {}
+                }
+                result
+            }
         }
     }
 
@@ -219,7 +257,8 @@ impl Bounded {
         let (a, b) = (self.doubt, other.doubt);
         let (size, operations) = (a.size + b.size, a.operations + b.operations + 1.0);
         let (reach, grain) = (size.max(a.reach).max(b.reach), a.grain.min(b.grain));
-        Self::polynomial(value, Doubt { slack: a.slack + b.slack, size, reach, operations, grain })
+        let (slack, role, loose) = (a.slack + b.slack, Role::None, a.loose + b.loose);
+        Self::polynomial(value, Doubt { slack, size, reach, operations, grain, role, loose })
     }
 
     fn product(self, other: Self, value: Scalar, floats: FloatMode) -> Self {
@@ -239,7 +278,18 @@ impl Bounded {
         } else {
             (a.grain + b.grain).clamp(-ANY_GRAIN, ANY_GRAIN)
         };
-        Self::polynomial(value, Doubt { slack, size, reach: a.reach * b.reach, operations, grain })
+        let (mut role, mut loose) =
+            (Role::None, f64::from(a.loose) * b.size + f64::from(b.loose) * a.size);
+        for (weight, other) in [(a, b), (b, a)].into_iter().filter(|it| it.0.role == Role::Weight) {
+            match other.role {
+                Role::Half(ty) if !floats.strict => {
+                    loose += limits(ty)[0] * (weight.size + limits(ty)[1]) * other.size
+                }
+                _ => role = Role::Weight,
+            }
+        }
+        let (reach, loose) = (a.reach * b.reach, loose.min(f32::MAX.into()) as f32);
+        Self::polynomial(value, Doubt { slack, size, reach, operations, grain, role, loose })
     }
 
     fn cast(self, value: Scalar, is_rigid: bool) -> Self {

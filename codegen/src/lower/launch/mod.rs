@@ -11,7 +11,6 @@
 mod barriers;
 mod collectives;
 mod memory;
-mod patches;
 mod poll;
 mod share;
 mod staged;
@@ -152,10 +151,7 @@ impl Launcher<'_> {
             Hints::default()
         };
         let is_staged = hints.staged;
-        let (mut axes, mut body) = unnest(kernel);
-        if !together && !is_staged && self.context.target.gpu().is_some() {
-            patches::split(&mut axes, &mut body, at, self.program, facts);
-        }
+        let (axes, mut body) = unnest(kernel);
         let total = points(axes.iter().map(|(_, count)| count), facts);
         let mark = facts.mark();
         axes.iter().for_each(|(var, count)| facts.count(*var, count));

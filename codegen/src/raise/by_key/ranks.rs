@@ -63,6 +63,49 @@ pub fn sums_before(
     sum
 }
 
+/// Stores the sum of the `counts` before each bin. It is no fold, which could ask for more than one warp.
+fn sums_in_a_warp(
+    counts: ArrayId,
+    bins: &Index,
+    to: &dyn Fn(Index) -> Access,
+    out: &mut Writer<'_>,
+) {
+    let lanes = Index::from(i128::from(WARP));
+    let (width, totals) =
+        (bins.ceil_div(&lanes), vector("ranks", Type::U32, lanes.clone(), Space::Shared, out));
+    let mapped = |mapping| Hints { mapping: Some(mapping), ..Hints::default() };
+    for is_last in [false, true] {
+        out.repeat("lane", lanes.clone(), Mapping::Parallel, |out, lane| {
+            let (sum, first) = (out.scalar("rank", Type::U32, Space::Unplaced), &lane * &width);
+            let add = |from, out: &mut Writer<'_>| {
+                let terms = [out.load(sum.clone()), out.load(from)];
+                let new = out.op(Type::U32, Op::Add, &terms);
+                out.store(sum.clone(), new);
+                terms[0]
+            };
+            out.store(sum.clone(), Scalar::zero(Type::U32).into());
+            if is_last {
+                out.repeat("lane", lane.clone(), Mapping::Serial, |out, other| {
+                    _ = add(at(totals, other), out)
+                });
+                out.ask(mapped(Mapping::Serial));
+            }
+            out.repeat("bin", width.minimum(&(bins - &first)), Mapping::Serial, |out, step| {
+                let before = add(at(counts, &first + &step), out);
+                if is_last {
+                    out.store(to(&first + step), before);
+                }
+            });
+            out.ask(mapped(Mapping::Serial));
+            if !is_last {
+                let sum = out.load(sum);
+                out.store(at(totals, lane), sum);
+            }
+        });
+        out.ask(mapped(Mapping::Threads));
+    }
+}
+
 /// What a count comes to `from` a value, after so many `steps`.
 pub fn advance(from: Value, steps: Value, step: Scalar, out: &mut Writer<'_>) -> Value {
     let steps = out.op(step.ty, Op::Cast, &[steps]);
@@ -142,14 +185,11 @@ impl Counting<'_> {
                 out.store(Access { array: counts, index: vec![bin, chunk.clone()] }, count);
             });
             if let Some(array) = lesser {
-                sums_before(
-                    bins.clone(),
-                    Type::U32,
-                    &|bin| at(own, bin),
+                sums_in_a_warp(
+                    own,
+                    bins,
+                    &|bin| Access { array, index: vec![chunk.clone(), bin] },
                     out,
-                    &|bin, before, out| {
-                        out.store(Access { array, index: vec![chunk.clone(), bin] }, before)
-                    },
                 );
             }
         });

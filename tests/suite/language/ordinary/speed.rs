@@ -16,6 +16,13 @@ ordinary! {
             }
         }
 
+        pub fn place(keys: &[u32], next: &mut [usize], sorted: &mut [u32]) {
+            for &key in keys {
+                sorted[next[key as usize]] = key;
+                next[key as usize] += 1;
+            }
+        }
+
         /// Not every event stores, so that some slots would stay empty.
         pub fn scatter_some(keys: &[u32], next: &mut [u32; 64], sorted: &mut [u32]) {
             for &key in keys {
@@ -39,9 +46,9 @@ ordinary! {
                     if let Some(root) = root && root < best {
                         (best, at) = (root, i as u32);
                     }
-                    // The quotient is used whatever the condition.
-                    let ratio = best / (v.abs() + 1.0);
-                    total = 0.5 * total.abs() + if v > 0.0 { ratio } else { 1.0 } - 0.25 * ratio;
+                    // This root is used whatever the condition.
+                    let always = v.sqrt();
+                    total = 0.5 * total.abs() + if v > 0.0 { always } else { 1.0 } - always.max(0.25);
                 }
                 *out = (best, total, at);
             }
@@ -50,21 +57,6 @@ ordinary! {
 }
 
 nestrel::gpu_kernel! {
-    fn collatz<H, W>(steps: &mut [u32; [H, W]]) {
-        for y in 0..H {
-            for x in 0..W {
-                let mut n = (y * W + x + 1) as u64;
-                for _ in 0..2000 {
-                    if n == 1 {
-                        break;
-                    }
-                    n = if n % 2 == 0 { n / 2 } else { 3 * n + 1 };
-                    steps[[y, x]] += 1;
-                }
-            }
-        }
-    }
-
     #[fast_math]
     fn inverse_roots(x: &[f32], out: &mut [[f32; 2]]) {
         for (out, x) in out.iter_mut().zip(x) {
@@ -130,6 +122,14 @@ device_tests! {
         agree!(device: scatter(keys, {[0u32; 64]}, {sorted}, {order}));
     }
 
+    fn stores_are_staged_for_any_number_of_keys(device) {
+        for bins in [17, 300, 1000] {
+            let keys = made(bins.into(), EVENTS, |random| random.below(bins));
+            let starts = Vec::from_iter((0..bins).map(|bin| keys.iter().filter(|&&key| key < bin).count()));
+            agree!(device: place(keys, {starts}, {vec![0; EVENTS]}));
+        }
+    }
+
     fn a_count_past_the_end_is_an_error(device) {
         let (keys, mut starts) = keys_and_starts();
         starts[63] += 1;
@@ -146,7 +146,7 @@ device_tests! {
         agree!(device: sort_pairs({pairs}));
     }
 
-    fn guarded_roots_and_quotients_are_right(device) {
+    fn guarded_roots_are_right(device) {
         for n in [1, 3, 4, 151] {
             agree!(device: close roots((floats(3, n)), {vec![(0.0, 0.0, 0); n]}));
         }
@@ -154,13 +154,5 @@ device_tests! {
         inverse_roots(device, &[2.0, 3.75], &mut out)?;
         let expected = [[2.0, 2f32.sqrt().recip()], [1.5, 3.75f32.sqrt().recip()]];
         super::close("inverse_roots", &format!("{out:?}"), &format!("{expected:?}"));
-    }
-
-    fn patches_cover_a_plane_once(device) {
-        let mut steps = device.zeros::<u32, 2>([67, 131])?;
-        collatz(device, &mut steps)?;
-        let next = |&n: &u64| (n > 1).then_some(if n % 2 == 0 { n / 2 } else { 3 * n + 1 });
-        let expected = (1..=67 * 131).map(|n| std::iter::successors(Some(n), next).count() as u32 - 1);
-        assert_eq!(steps.to_vec()?, Vec::from_iter(expected));
     }
 }
