@@ -24,7 +24,8 @@ type Seen = HashMap<Digest, (usize, Kernel)>;
 
 pub fn compare_if_asked(kernel: &Kernel, program: &Program, device: &Device, args: &[Arg<'_>]) {
     if std::env::var_os("NESTREL_ROUND_TRIP").is_some() {
-        compare(kernel, program, device, args);
+        // What the repeats print is no part of the test's output.
+        glue::capture_output(|| compare(kernel, program, device, args));
     }
 }
 
