@@ -71,7 +71,7 @@ fn no_entry(
     match (&options.entry, stranger) {
         (_, Some(op)) if functions.is_empty() => options.refuse(
             Some(op.line),
-            format!("there is no `func.func` to run, and `{}` is not supported here", op.name),
+            format!("`{}` is not supported here, and there is no `func.func` to run", op.name),
         ),
         _ if functions.is_empty() => options.refuse(None, "there is no `func.func` to run"),
         (Some(name), _) => options

@@ -29,6 +29,7 @@ const FUNCTIONS: &[(&str, Math)] = &[
     ("trunc", Math::Trunc),
     ("round", Math::Round),
     ("roundeven", Math::RoundTiesEven),
+    ("round_even", Math::RoundTiesEven),
     ("sqrt", Math::Sqrt),
     ("rsqrt", Math::Rsqrt),
     ("cbrt", Math::Cbrt),

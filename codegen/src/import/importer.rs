@@ -28,6 +28,21 @@ const TERMINATORS: &[&str] = &[
     "gpu.terminator",
     "gpu.yield",
     "async.yield",
+    "vector.yield",
+];
+/// What onnx-mlir has of the `math` dialect under its own name.
+const KRNL_MATH: &[&str] = &[
+    "acos",
+    "acosh",
+    "asin",
+    "asinh",
+    "atan",
+    "atanh",
+    "erf",
+    "isinf",
+    "isnan",
+    "round_even",
+    "tan",
 ];
 /// How far from an operation its names are looked for in the text.
 const NAME_WINDOW: usize = 200;
@@ -55,6 +70,8 @@ pub struct Importer<'m> {
     /// Arguments whose declared layout differs from the dense one that they have here.
     pub relaid: FxHashSet<ArrayId>,
     pub kernel: Option<Kernel<'m>>,
+    /// What a `vector.mask` hands to the operation inside it.
+    pub mask: Option<Val>,
     /// The bounds of those variables for which their type does not say all.
     pub ranges: FxHashMap<Var, Interval>,
     pub users: FxHashMap<Id, Vec<&'m Operation>>,
@@ -90,6 +107,7 @@ impl<'m> Importer<'m> {
             globals: FxHashMap::default(),
             relaid: FxHashSet::default(),
             kernel: None,
+            mask: None,
             ranges: FxHashMap::default(),
             users,
             symbols,
@@ -159,6 +177,7 @@ impl<'m> Importer<'m> {
             ("memref", _) => self.memory(op, &args)?,
             ("gpu", _) => self.gpu(op, &args)?,
             ("vector", _) => self.vector(op, &args)?,
+            ("krnl", name) if KRNL_MATH.contains(&name) => self.lanewise(op, &args)?,
             ("krnl", "global") => vec![self.global(op, self.memref_type(op)?, "value")?.into()],
             ("krnl", "memcpy") => self.flat_copy(op, &args).map(|()| Vec::new())?,
             ("linalg", "softmax") => self.softmax(op, &args).map(|()| Vec::new())?,

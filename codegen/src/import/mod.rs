@@ -14,8 +14,11 @@ mod globals;
 mod gpu;
 mod importer;
 mod integer;
+mod masks;
 mod memory;
 mod print;
+mod producers;
+#[cfg(feature = "mlir")]
 mod read;
 mod tree;
 mod value;
@@ -68,7 +71,9 @@ impl MlirOptions {
             Some(line) => {
                 refusal(message).at(&Site { file: (*self.file).into(), line, ..Site::default() })
             }
-            None => refusal(format!("{}: {message}", self.file)),
+            None => {
+                Error::new(ErrorKind::Compile, format!("{}: {}", self.file, explained(message)))
+            }
         }
     }
 }
@@ -76,7 +81,11 @@ impl MlirOptions {
 /// Imports MLIR text or bytecode.
 pub fn import(source: &[u8], options: &MlirOptions) -> Result<Program> {
     let work = || {
-        let program = entry::import(&read::read(source, options)?, options)?;
+        #[cfg(feature = "mlir")]
+        let module = read::read(source, options)?;
+        #[cfg(not(feature = "mlir"))]
+        let module = crate::mlir::missing()?;
+        let program = entry::import(&module, options)?;
         program.verify(Level::InOrder).map(|()| program)
     };
     std::thread::scope(|scope| {
@@ -91,5 +100,10 @@ pub fn import(source: &[u8], options: &MlirOptions) -> Result<Program> {
 }
 
 fn refusal(message: impl std::fmt::Display) -> Error {
-    Error::new(ErrorKind::Compile, message.to_string())
+    Error::new(ErrorKind::Compile, explained(message))
+}
+
+fn explained(message: impl std::fmt::Display) -> String {
+    let message = message.to_string();
+    producers::foreign(&message).unwrap_or(message)
 }

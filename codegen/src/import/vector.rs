@@ -9,7 +9,7 @@ use super::value::Val;
 use super::view::mixed;
 
 /// The subscripts of each lane, row-major.
-fn positions(shape: &[usize]) -> Vec<Vec<usize>> {
+pub fn positions(shape: &[usize]) -> Vec<Vec<usize>> {
     let extend = |prefixes: Vec<Vec<usize>>, &extent: &usize| {
         prefixes
             .iter()
@@ -44,7 +44,7 @@ impl<'m> Importer<'m> {
         Ok(results.into_iter().map(Val::Vector).collect())
     }
 
-    pub fn vector(&mut self, op: &Operation, args: &[Val]) -> Result<Vec<Val>> {
+    pub fn vector(&mut self, op: &'m Operation, args: &[Val]) -> Result<Vec<Val>> {
         let value = match (op.mnemonic(), args) {
             ("print", _) => return self.vector_print(op, args).map(|()| Vec::new()),
             ("load", [from, subscripts @ ..]) => {
@@ -56,33 +56,32 @@ impl<'m> Importer<'m> {
                 return self.store_lanes(op, to, &subscripts, value).map(|()| Vec::new());
             }
             ("transfer_read", _) => {
-                let [[from], subscripts, [padding], []] = op.segments(args)? else {
-                    return Err(op.unsupported_with("a mask"));
+                let [[from], subscripts, [padding], mask] = op.segments(args)? else {
+                    return Err(op.unsupported());
                 };
-                let (padding, mut lanes) = (self.machine(padding)?, Vec::new());
-                for (inside, at) in self.transferred(op, op.results[0], from, subscripts)? {
-                    let lane = self.variable("lane", padding);
-                    self.guarded(inside, |this| {
-                        this.load(from, &at).map(|value| this.out().store(lane.clone(), value))
-                    })?;
-                    lanes.push(self.out().load(lane).into());
-                }
-                Val::Vector(lanes)
+                let lanes = self.transferred(op, op.results[0], from, subscripts, mask)?;
+                self.load_where(from, lanes, std::slice::from_ref(padding))?
             }
             ("transfer_write", _) => {
-                let [[value], [to], subscripts, []] = op.segments(args)? else {
-                    return Err(op.unsupported_with("a mask"));
+                let [[value], [to], subscripts, mask] = op.segments(args)? else {
+                    return Err(op.unsupported());
                 };
-                for ((inside, at), lane) in self
-                    .transferred(op, op.operands[0], to, subscripts)?
-                    .into_iter()
-                    .zip(value.lanes())
-                {
-                    self.guarded(inside, |this| {
-                        this.machine(lane).and_then(|lane| this.store(to, &at, lane))
-                    })?;
-                }
-                return Ok(Vec::new());
+                let lanes = self.transferred(op, op.operands[0], to, subscripts, mask)?;
+                return self.store_where(to, lanes, value).map(|()| Vec::new());
+            }
+            ("transpose", [value]) => {
+                let (shape, order) = (self.shape(op.operands[0]), op.ints("permutation")?);
+                let source = |at: &Vec<usize>| {
+                    let own = |axis: usize| {
+                        order.iter().position(|&it| it == Some(axis as i128)).map_or(0, |it| at[it])
+                    };
+                    shape
+                        .iter()
+                        .enumerate()
+                        .fold(0, |lane, (axis, extent)| lane * extent + own(axis))
+                };
+                let lanes = positions(self.shape(op.results[0]));
+                Val::Vector(lanes.iter().map(|at| value.lanes()[source(at)].clone()).collect())
             }
             ("broadcast", [value]) => {
                 let (from, to) = (self.shape(op.operands[0]), self.shape(op.results[0]));
@@ -107,14 +106,10 @@ impl<'m> Importer<'m> {
                 lanes[self.part(op, op.operands[1], given)?].clone_from_slice(value.lanes());
                 Val::Vector(lanes)
             }
-            ("reduction", [lanes, start @ ..]) => {
-                let kind = op.keyword("kind").unwrap_or_default();
-                let terms: Vec<_> = start.iter().chain(lanes.lanes()).collect();
-                terms[1..]
-                    .iter()
-                    .try_fold(terms[0].clone(), |total, term| self.combine_as(kind, &total, term))?
+            ("reduction" | "multi_reduction", [lanes, start @ ..]) => {
+                self.fold_lanes(op, lanes, start.first())?
             }
-            _ => return Err(op.unsupported()),
+            _ => return self.masked(op, args),
         };
         Ok(vec![value])
     }
@@ -150,13 +145,14 @@ impl<'m> Importer<'m> {
         Ok(start * length..(start + 1) * length)
     }
 
-    /// For each lane of a transfer, whether it lies inside the memref, and its subscripts.
+    /// For each lane of a transfer, whether it lies inside the memref and its mask, and its subscripts.
     fn transferred(
         &mut self,
         op: &Operation,
         vector: Id,
         memref: &Val,
         start: &[Val],
+        mask: &[Val],
     ) -> Result<Vec<(Value, Vec<Index>)>> {
         let (start, sizes, map) =
             (self.subscripts(start)?, self.sizes(memref)?, op.map("permutation_map")?);
@@ -164,9 +160,13 @@ impl<'m> Importer<'m> {
             .iter()
             .map(|result| (0..start.len()).find(|&axis| result.as_var() == Some(input(axis))))
             .collect();
-        let lanes = positions(self.shape(vector));
+        let (shape, mask) = (self.shape(vector), self.mask.take().or(mask.first().cloned()));
+        // A mask has the axes that are not broadcast, in the order of the memref's.
+        let mut order = Vec::from_iter((0..axes.len()).filter(|&it| axes[it].is_some()));
+        order.sort_by_key(|&it| axes[it]);
         let lane = |position: Vec<usize>| {
-            let (mut inside, mut at) = (Value::TRUE, start.clone());
+            let own = order.iter().fold(0, |lane, &it| lane * shape[it] + position[it]);
+            let (mut inside, mut at) = (self.is_on(mask.as_ref(), own)?, start.clone());
             for (axis, step) in
                 axes.iter().zip(position).filter_map(|(axis, step)| axis.zip(Some(step)))
             {
@@ -174,9 +174,9 @@ impl<'m> Importer<'m> {
                 let fits = self.non_negative(&sizes[axis] - 1 - &at[axis]);
                 inside = self.logic(Op::And, &[inside, fits]);
             }
-            (inside, at)
+            Ok((inside, at))
         };
-        Ok(lanes.into_iter().map(lane).collect())
+        positions(shape).into_iter().map(lane).collect()
     }
 
     /// Loads the first result of `op`: a scalar, or a vector along the last axes.
@@ -202,7 +202,7 @@ impl<'m> Importer<'m> {
     }
 }
 
-fn lane_subscripts(shape: &[usize], start: &[Index]) -> impl Iterator<Item = Vec<Index>> {
+pub fn lane_subscripts(shape: &[usize], start: &[Index]) -> impl Iterator<Item = Vec<Index>> {
     positions(shape).into_iter().map(|position| {
         let mut at = start.to_vec();
         at.iter_mut()

@@ -6,7 +6,7 @@ use super::{cases, entry, expected};
 
 pub const OLD: [&str; 2] = [include_str!("old/spellings.mlir"), include_str!("old/onnx.mlir")];
 
-fn refusal(source: impl AsRef<[u8]>) -> String {
+pub fn refusal(source: impl AsRef<[u8]>) -> String {
     let error = Kernel::from_mlir_with(source, &MlirOptions::default().file("f.mlir")).unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Compile);
     error.to_string()
@@ -65,7 +65,7 @@ host_tests! {
             ("%y = arith.truncf %x downward : f32 to f16", "", "rounding mode"),
             ("%y = arith.addf %x, %z : f32", "", "undeclared"),
             ("%a = memref.extract_aligned_pointer_as_index %m : memref<4xindex> -> index %b = index.casts %a : index to i64 %p = llvm.inttoptr %b : i64 to !llvm.ptr", "", "`llvm.inttoptr`"),
-            ("%t = tensor.splat %x : tensor<2xf32> %y = tosa.sigmoid %t : (tensor<2xf32>) -> tensor<2xf32> call @printMemrefF32(%y) : (tensor<2xf32>) -> ()", "func.func private @printMemrefF32(tensor<2xf32>)", "`tosa.sigmoid` is not supported"),
+            ("%t = tensor.splat %x : tensor<2xf32> %y = tosa.custom %t {operator_name = \"f\", domain_name = \"d\", implementation_attrs = \"\"} : (tensor<2xf32>) -> tensor<2xf32> call @printMemrefF32(%y) : (tensor<2xf32>) -> ()", "func.func private @printMemrefF32(tensor<2xf32>)", "`tosa.custom` is not supported"),
             ("%y = memref.alloc() : memref<1x1x1x1x1x1x1x1x1xf32>", "", "the limit is 8"),
             ("%y = gpu.thread_id x", "", "outside a launch"),
             ("gpu.printf \"%s\", %n : index", "", "`%s`"),

@@ -9,6 +9,7 @@ mod launches;
 mod lenet;
 mod loops;
 mod printing;
+mod producers;
 mod products;
 mod round_trip;
 mod stock;

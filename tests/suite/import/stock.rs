@@ -11,6 +11,7 @@ use super::{cases, entry, launches, lenet, printed};
 const TO_LLVM: &str = "--pass-pipeline=builtin.module(convert-elementwise-to-linalg,\
     one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops},\
     convert-linalg-to-loops,scf-forall-to-for,expand-realloc,memref-expand,affine-expand-index-ops,\
+    func.func(lower-vector-mask,lower-vector-multi-reduction),\
     convert-vector-to-scf,expand-strided-metadata,lower-affine,convert-vector-to-scf,\
     convert-scf-to-cf,arith-expand,convert-math-to-funcs,convert-math-to-llvm,convert-math-to-libm,\
     convert-func-to-llvm,convert-vector-to-llvm,convert-to-llvm,reconcile-unrealized-casts)";
@@ -81,7 +82,7 @@ macro_rules! programs {
     };
 }
 
-programs!(carried_memrefs floats integers loops printing tensors views);
+programs!(carried_memrefs floats integers loops masks printing tensors views);
 
 host_tests! {
     fn the_outputs_are_those_of_mlir_runner() if has_tools {

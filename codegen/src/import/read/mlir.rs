@@ -150,6 +150,47 @@ impl Parsed {
         }
     }
 
+    /// Puts in the place of each operation the body of the function that `replacement` writes for it, if
+    /// any. That has one block, takes the first operands, and gives the one result.
+    pub fn replace_each(
+        &mut self,
+        replacement: unsafe fn(MlirOperation) -> Option<String>,
+    ) -> Result<(), Complaint> {
+        // SAFETY: every handle comes from the live module. An operation that is replaced has no regions,
+        // so nothing else in the list goes with it.
+        unsafe {
+            for op in with_all_inside(self.root()) {
+                let Some(text) = replacement(op).map(|text| text + "\0") else { continue };
+                let text = borrowed(&text.as_bytes()[..text.len() - 1]);
+                let function = mlirOperationCreateParse(self.context.to_raw(), text, borrowed(b""));
+                if function.ptr.is_null() {
+                    let line = position(mlirOperationGetLocation(op)).map(|it| it.1);
+                    return Err(Complaint { line, ..self.complaint() });
+                }
+                for inner in with_all_inside(function) {
+                    mlirOperationSetLocation(inner, mlirOperationGetLocation(op));
+                }
+                let block = mlirRegionGetFirstBlock(mlirOperationGetRegion(function, 0));
+                for at in 0..mlirBlockGetNumArguments(block) {
+                    mlirValueReplaceAllUsesOfWith(
+                        mlirBlockGetArgument(block, at),
+                        mlirOperationGetOperand(op, at),
+                    );
+                }
+                let body = operations(block);
+                let (&end, body) = body.split_last().expect("a function ends with its return");
+                body.iter().for_each(|&inner| mlirOperationMoveBefore(inner, op));
+                mlirValueReplaceAllUsesOfWith(
+                    mlirOperationGetResult(op, 0),
+                    mlirOperationGetOperand(end, 0),
+                );
+                mlirOperationDestroy(function);
+                mlirOperationDestroy(op);
+            }
+        }
+        Ok(())
+    }
+
     pub fn run(&mut self, passes: &str) -> Result<(), Complaint> {
         self.run_with(passes, true)
     }
@@ -196,6 +237,14 @@ unsafe extern "C" fn record(diagnostic: MlirDiagnostic, sink: *mut c_void) -> Ml
                     message = format!("`{name}` is not supported; lower it to linalg or to loops");
                 }
             }
+            if let Some(name) = message
+                .strip_prefix("failed to legalize operation '")
+                .and_then(|it| it.split('\'').next())
+            {
+                message = format!(
+                    "`{name}` is not supported in this form; lower it to linalg or to loops"
+                );
+            }
             (*sink.cast::<RefCell<Option<Complaint>>>())
                 .borrow_mut()
                 .get_or_insert(Complaint { line, message });
@@ -209,7 +258,7 @@ unsafe extern "C" fn release(sink: *mut c_void) {
     drop(unsafe { Rc::from_raw(sink.cast::<RefCell<Option<Complaint>>>()) });
 }
 
-fn borrowed(bytes: &[u8]) -> MlirStringRef {
+pub fn borrowed(bytes: &[u8]) -> MlirStringRef {
     MlirStringRef { data: bytes.as_ptr().cast(), length: bytes.len() }
 }
 
@@ -287,4 +336,20 @@ pub unsafe fn operations(block: MlirBlock) -> Vec<MlirOperation> {
         })
         .collect()
     }
+}
+
+/// # Safety
+/// `root` must be live.
+unsafe fn with_all_inside(root: MlirOperation) -> Vec<MlirOperation> {
+    unsafe extern "C" fn note(op: MlirOperation, found: *mut c_void) -> MlirWalkResult {
+        // SAFETY: the data is the list below.
+        unsafe { (*found.cast::<Vec<MlirOperation>>()).push(op) };
+        MlirWalkResult_MlirWalkResultAdvance
+    }
+    let mut found = Vec::new();
+    // SAFETY: the caller's promise.
+    unsafe {
+        mlirOperationWalk(root, Some(note), (&raw mut found).cast(), MlirWalkOrder_MlirWalkPreOrder)
+    };
+    found
 }

@@ -2,6 +2,7 @@
 
 mod convert;
 mod mlir;
+mod tensors;
 mod text;
 mod upgrade;
 
@@ -18,6 +19,9 @@ const BYTECODE_MAGIC: &[u8] = b"ML\xefR";
 const MAX_MENDS: usize = 32;
 
 const AFTER_LIFTING: &str = "canonicalize";
+const LOWER_TOSA: &str = "inline,symbol-dce,func.func(tosa-optional-decompositions,canonicalize,\
+    tosa-infer-shapes,tosa-make-broadcastable,tosa-to-scf,tosa-to-linalg-named,canonicalize,tosa-to-linalg,\
+    tosa-to-arith{include-apply-rescale},tosa-to-tensor),canonicalize";
 const LOWER_TENSORS: &str = "inline,symbol-dce,convert-elementwise-to-linalg,canonicalize,\
     func.func(linalg-fuse-elementwise-ops),canonicalize,\
     one-shot-bufferize{bufferize-function-boundaries allow-return-allocs-from-loops \
@@ -53,6 +57,12 @@ pub fn read(source: &[u8], options: &MlirOptions) -> Result<Module> {
         if has_branches {
             parsed.lift_branches().map_err(refuse)?;
         }
+        let mut has_tosa = false;
+        module.root.walk(&mut |op| has_tosa |= op.dialect() == "tosa");
+        if has_tosa {
+            parsed.run(LOWER_TOSA).map_err(refuse)?;
+        }
+        parsed.replace_each(tensors::replacement).map_err(refuse)?;
         parsed.run(&pipeline).map_err(refuse)?;
         module = convert::module(&parsed, text.is_empty());
     }
@@ -70,7 +80,12 @@ fn parse_text(mut text: Text) -> Result<(Parsed, String), Complaint> {
         };
         match upgrade::mend(&text.code, &complaint, mends == 0) {
             Some(code) if mends < MAX_MENDS => text.code = code,
-            _ => return Err(complaint),
+            _ => {
+                let line = complaint.line.and_then(|line| text.code.lines().nth(line as usize - 1));
+                let message =
+                    line.and_then(super::producers::outdated).unwrap_or(complaint.message);
+                return Err(Complaint { message, ..complaint });
+            }
         }
         mends += 1;
     }
