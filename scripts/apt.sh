@@ -16,11 +16,11 @@ has_apt() {
     command -v apt-get >/dev/null && command -v dpkg-query >/dev/null
 }
 
-# apt_install MEND PACKAGE...
-# Installs those of the packages that are missing. MEND is shown if apt lacks one.
-apt_install() {
-    local mend=$1 installed package missing=() unknown=() as_root=()
-    shift
+# try_apt PACKAGE...
+# Installs those of the packages that are missing, or says why it cannot and returns 1.
+try_apt() {
+    local installed package missing=() unknown=() as_root=()
+    has_apt || return 1
 
     installed=$(dpkg-query -W -f '${Package} ${db:Status-Status}\n' "$@" 2>/dev/null || true)
     for package in "$@"; do
@@ -31,20 +31,27 @@ apt_install() {
     fi
 
     if ((EUID != 0)); then
-        command -v sudo >/dev/null ||
-            fail "packages are missing, and there is no sudo." \
-                "As root, run: apt-get update && apt-get install ${missing[*]}"
+        if ! command -v sudo >/dev/null || ! sudo true; then
+            say "only root can install ${missing[*]}"
+            return 1
+        fi
         as_root=(sudo)
     fi
 
-    say "installing with apt: ${missing[*]}"
     "${as_root[@]}" apt-get update -qq || say "apt-get update failed; trying with the lists at hand"
     for package in "${missing[@]}"; do
         [[ $(LC_ALL=C apt-cache policy "$package") =~ Candidate:\ [0-9] ]] || unknown+=("$package")
     done
     if ((${#unknown[@]} > 0)); then
-        fail "this system's apt sources do not have ${unknown[*]}." "$mend"
+        say "this system's apt sources do not have ${unknown[*]}"
+        return 1
     fi
+    say "installing with apt: ${missing[*]}"
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# apt_install MEND PACKAGE...
+apt_install() {
+    try_apt "${@:2}" || fail "cannot install ${*:2}." "$1"
 }

@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Tries the committed tree as a new user would, from outside the checkout, with the README's
-# program and settings.
+# program. `make setup` must have run.
 #
 #   git       a fresh crate that depends on Nestrel by a git URL
 #   package   a fresh crate that depends on the output of `cargo package`
+#   cudarc    a fresh crate that also selects each version of CUDA in cudarc, checked without `jit`
 #   command   `cargo install` of the `nestrel` command, which then runs a file
 #
-# With no arguments it makes all three trials. CARGO_TARGET_DIR keeps the builds for the next run.
+# With no arguments it makes all the trials. CARGO_TARGET_DIR keeps the builds for the next run.
 set -euo pipefail
 
 ROOT=$(git -C "$(dirname "${BASH_SOURCE[0]}")" rev-parse --show-toplevel)
@@ -21,12 +22,10 @@ from_readme() {
         awk -v fence="\`\`\`$1" '$0 == fence && !n++ { on = 1; next } /^```/ { on = 0 } on'
 }
 
-# enter_crate NAME: makes a crate with the README's program and settings, and goes there.
+# enter_crate NAME: makes a crate with the README's program, and goes there.
 enter_crate() {
     cargo new --quiet --vcs none "$SCRATCH/$1"
     cd "$SCRATCH/$1"
-    mkdir .cargo
-    from_readme toml >.cargo/config.toml
     from_readme rust >src/main.rs
 }
 
@@ -44,12 +43,22 @@ try_package() {
     enter_crate by-package
     printf 'nestrel = "*"\n\n[patch.crates-io]\n' >>Cargo.toml
     local archive folder
-    for archive in "$CARGO_TARGET_DIR"/package/nestrel{,-codegen,-dsl,-macros,-runtime}-[0-9]*.crate; do
+    for archive in "$CARGO_TARGET_DIR"/package/nestrel{,-codegen,-dsl,-language,-macros,-runtime,-syntax}-[0-9]*.crate; do
         tar -xzmf "$archive" -C "$SCRATCH"
         folder=$(basename "$archive" .crate)
         echo "${folder%-*} = { path = \"../$folder\" }" >>Cargo.toml
     done
     cargo run --quiet
+}
+
+try_cudarc() {
+    enter_crate with-cudarc
+    cargo add --quiet nestrel --path "$ROOT" --no-default-features
+    cargo add --quiet cudarc@0.19
+    local version
+    for version in 11040 120{0,1,2,3,4,5,6,8,9}0 130{0,1,2,3,4}0; do
+        cargo check --quiet --features "cudarc/cuda-$version"
+    done
 }
 
 try_command() {
@@ -62,10 +71,10 @@ try_command() {
     bin/nestrel run "$file" | diff - <(sed -n 's|^// expect: ||p' "$file")
 }
 
-(($# > 0)) || set -- git package command
+(($# > 0)) || set -- git package cudarc command
 for trial in "$@"; do
     if ! declare -F "try_$trial" >/dev/null; then
-        echo "usage: $0 [git] [package] [command]" >&2
+        echo "usage: $0 [git] [package] [cudarc] [command]" >&2
         exit 2
     fi
 done

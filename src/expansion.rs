@@ -18,17 +18,6 @@ pub fn build<R: Data, T: Twin>(twin: T) -> Kernel {
     Kernel::from_program(nestrel_language::builder::whole::<R, T>(twin))
 }
 
-/// As [`build`], for a gradient.
-pub fn gradient(kernel: &Kernel, names: &[&str]) -> Kernel {
-    #[cfg(feature = "jit")]
-    return kernel.gradient(names).unwrap_or_else(|error| Kernel::from_program(Err(error)));
-    #[cfg(not(feature = "jit"))]
-    {
-        let why = format!("the gradient of {kernel:?} for {names:?} needs nestrel's feature `jit`");
-        Kernel::from_program(Err(crate::Error::new(crate::ErrorKind::Compile, why)))
-    }
-}
-
 /// The kernels of one generic function, whose instantiations all share a `static`.
 #[derive(Debug, Default)]
 pub struct Instances(RwLock<Vec<(TypeId, &'static Kernel)>>);

@@ -21,12 +21,14 @@ pub struct Kernel(Result<Arc<Shared>>);
 
 pub(crate) struct Shared {
     pub program: Program,
+    /// The program as it was written, if that has to do with gradients.
+    source: Option<Program>,
     pub caller: Caller,
     /// Its keys in saved files, the newest kind first.
     keys: OnceLock<[Digest; 2]>,
     warned: Mutex<Vec<String>>,
     pub in_order: OnceLock<(Caller, Device)>,
-    #[cfg(feature = "jit")]
+    #[cfg(feature = "__compiler")]
     pub variants: crate::jit::Variants,
 }
 
@@ -35,14 +37,18 @@ impl Kernel {
     pub fn from_program(program: Result<Program>) -> Self {
         Self(program.and_then(|program| {
             program.verify(Level::InOrder)?;
+            let source = program.has_regions().then(|| program.clone());
+            #[cfg(feature = "__compiler")]
+            let program = source.as_ref().map_or(Ok(program), crate::jit::derive_gradients)?;
             Ok(Arc::new(Shared {
                 caller: Caller::new(&program),
                 keys: OnceLock::new(),
                 warned: Mutex::default(),
                 in_order: OnceLock::new(),
-                #[cfg(feature = "jit")]
+                #[cfg(feature = "__compiler")]
                 variants: Default::default(),
                 program,
+                source,
             }))
         }))
     }
@@ -79,7 +85,11 @@ impl Shared {
     }
 
     pub fn keys(&self) -> [Digest; 2] {
-        *self.keys.get_or_init(|| [glue::key, glue::key_of_version_1].map(|key| key(&self.program)))
+        *self.keys.get_or_init(|| [glue::key, glue::key_of_version_1].map(|key| key(self.source())))
+    }
+
+    pub fn source(&self) -> &Program {
+        self.source.as_ref().unwrap_or(&self.program)
     }
 
     /// Prints each warning that the kernel has not given before.
@@ -98,16 +108,16 @@ impl Shared {
         let (name, load) = (&self.program.signature.name, |code: &Executable| load(device, code));
         match glue::find_saved(device, name, || self.keys(), (integers, layouts), load)? {
             Saved::Code(loaded) => Ok(loaded),
-            #[cfg(feature = "jit")]
+            #[cfg(feature = "__compiler")]
             saved => {
                 if let Saved::PassedOver(why) = saved {
                     self.warn(&[format!("`{name}` is compiled anew, since {why}")]);
                 }
                 self.variants.find(self, device, integers, layouts)
             }
-            #[cfg(not(feature = "jit"))]
+            #[cfg(not(feature = "__compiler"))]
             Saved::PassedOver(why) => Err(no_compiler(&why)),
-            #[cfg(not(feature = "jit"))]
+            #[cfg(not(feature = "__compiler"))]
             Saved::Nothing => {
                 Err(no_compiler("no code is loaded for this kernel; call `device.load(path)`"))
             }
@@ -115,17 +125,17 @@ impl Shared {
     }
 }
 
-#[cfg(not(feature = "jit"))]
-fn no_compiler(fault: &str) -> crate::Error {
+#[cfg(not(feature = "__compiler"))]
+pub(crate) fn no_compiler(fault: &str) -> crate::Error {
     let message = format!("{fault}, or turn on nestrel's feature `jit`");
     crate::Error::new(crate::ErrorKind::Compile, message)
 }
 
 /// Takes only what the compiler made for this device, or a program with no images.
 pub(crate) fn load(device: &Device, executable: &Executable) -> Result<Arc<Loaded>> {
-    #[cfg(feature = "jit")]
+    #[cfg(feature = "__compiler")]
     let load_cpu = crate::jit::load_cpu;
-    #[cfg(not(feature = "jit"))]
+    #[cfg(not(feature = "__compiler"))]
     let load_cpu = |_: &str| Err(no_compiler("the CPU needs the compiler; use a GPU"));
     // SAFETY: the compiler's images are the code of its launches, whose accesses it has checked.
     unsafe { Loaded::new(device, executable, load_cpu) }.map(Arc::new)

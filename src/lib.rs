@@ -25,6 +25,7 @@
 //! | To | See |
 //! |---|---|
 //! | write a kernel | [`gpu_kernel!`] and [`macro@kernel`], or the [`builder`] at run time |
+//! | take its gradient | `#[gradient(..)]` in [`gpu_kernel!`], [`constant()`], [`Kernel::gradient`] |
 //! | choose where it runs | [`Device`] |
 //! | pass arrays, or keep them on the device | [`ArrayArg`], [`DeviceBuffer`] |
 //! | explain it, tune it, import it from MLIR, or compile it ahead of time | [`Kernel`] |
@@ -45,9 +46,10 @@ extern crate self as nestrel;
 #[path = "expansion.rs"]
 pub mod __private;
 pub mod builder;
-#[cfg(feature = "jit")]
+mod gradient;
+#[cfg(feature = "__compiler")]
 mod import;
-#[cfg(feature = "jit")]
+#[cfg(feature = "__compiler")]
 mod jit;
 mod kernel;
 pub mod random;
@@ -57,15 +59,16 @@ mod verify;
 pub use cudarc;
 #[cfg(feature = "glam")]
 pub use glam;
+pub use gradient::constant;
 pub use half::{bf16, f16};
-#[cfg(feature = "jit")]
+#[cfg(feature = "__compiler")]
 pub use jit::Tuned;
-#[cfg(feature = "jit")]
+#[cfg(feature = "__compiler")]
 #[doc(hidden)]
 pub use jit::cache_folder;
 pub use kernel::Kernel;
 pub use ndarray;
-#[cfg(feature = "jit")]
+#[cfg(feature = "__compiler")]
 pub use nestrel_codegen::{Explanation, MlirOptions, SerialLoop, Stage};
 pub use nestrel_dsl::builder::{Bitwise, Float, Integer, Number, Signed};
 pub use nestrel_dsl::{Data, Element, Error, ErrorKind, Item, Result, Target};

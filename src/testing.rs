@@ -23,6 +23,12 @@ impl Kernel {
     /// Interprets the program as written, statement by statement, on host memory.
     pub fn call_in_order(&self, args: &mut [Arg<'_>]) -> Result<Results> {
         let Shared { program, in_order, .. } = self.shared()?;
+        #[cfg(not(feature = "__compiler"))]
+        if program.has_regions() {
+            return Err(crate::kernel::no_compiler(
+                "a gradient runs in order only with the compiler; unset NESTREL_VERIFY",
+            ));
+        }
         let (caller, host) = in_order.get_or_init(|| (Caller::new(program), Device::cpu()));
         caller.call(host, args, &|_, _| {
             let executable = Executable {
@@ -41,13 +47,13 @@ impl Kernel {
     }
 
     /// The same kernel, scheduled with these first picks.
-    #[cfg(feature = "jit")]
+    #[cfg(feature = "__compiler")]
     pub fn with_picks(&self, picks: &[usize]) -> Self {
         self.with_choices(nestrel_codegen::Choices::starting(picks))
     }
 
     /// The same kernel, of which every compilation starts from `choices`.
-    #[cfg(feature = "jit")]
+    #[cfg(feature = "__compiler")]
     pub fn with_choices(&self, choices: nestrel_codegen::Choices) -> Self {
         let kernel = Self::from_program(self.program().cloned());
         if let Ok(shared) = kernel.shared() {

@@ -28,6 +28,8 @@ pub enum Variant {
     Nests,
     /// A program at other sizes.
     Reshaped,
+    /// The kernel of a gradient, alone.
+    Forward,
 }
 
 pub struct Workload {

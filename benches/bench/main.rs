@@ -54,7 +54,7 @@ use timing::Method;
 struct Args {
     /// Workloads to run: a name, part of a name, `first` (the first group), `base` (all but the
     /// variants), `variants`, `runtime`, `polybench`, `polybench_cpu`, `programs` or its parts
-    /// (`regular`, `attention`, `irregular`, `products`, `ordinary`), or as in `softmax/` and `/odd`
+    /// (`regular`, `attention`, `irregular`, `products`, `ordinary`, `gradients`), or as in `softmax/` and `/odd`
     /// [default: all for the GPU]
     filters: Vec<String>,
 

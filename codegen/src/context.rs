@@ -57,10 +57,7 @@ impl Context {
         for &stride in program.arrays.iter().flat_map(|array| &array.strides) {
             facts.set_range(stride, Interval { min: 0, max: MAX_COUNT });
         }
-        for (array, _) in program.signature.arrays() {
-            program[array].shape.iter().for_each(|extent| facts.assume(extent.clone()));
-            facts.assume(-program[array].element_count() + MAX_COUNT);
-        }
+        facts.assume_arguments(program);
         facts
     }
 }

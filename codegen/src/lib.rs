@@ -3,6 +3,7 @@
 //! Start reading at `pipeline.rs`, which lists every pass.
 
 #![deny(unsafe_code)]
+#![cfg_attr(not(feature = "mlir"), allow(unused))]
 
 mod analysis;
 mod choices;
@@ -33,7 +34,7 @@ use std::sync::OnceLock;
 
 pub use choices::Choices;
 pub use compilation::{Compilation, Stage};
-pub use gradient::gradient;
+pub use gradient::derive_gradients;
 pub use import::{MAX_MLIR_BYTES, MlirOptions, import};
 pub use mlir::cpu::{CpuCode, CpuEntry};
 pub use mlir::toolkit::Toolkit;

@@ -34,6 +34,7 @@ use syn::Item;
 /// | `f(..)` inside a kernel | inline it, from any module or crate |
 /// | `f::kernel()` | the `Kernel`, to explain or compile it |
 /// | `f::inline(..)` | inline it in the builder |
+/// | `f::gradient(..)`, with `#[gradient(w, b)]` | call it and get its gradient for those parameters |
 ///
 /// Any other item is an ordinary one on the host, and kernels can use it too.
 #[proc_macro]

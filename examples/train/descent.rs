@@ -1,13 +1,14 @@
 //! Stochastic gradient descent with momentum, on parameters that stay on the device.
 
 use anyhow::{Result, ensure};
+use nestrel::ndarray::Array4;
 use nestrel::prelude::*;
 use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 
-use super::backward::{LAYERS, PARAMETERS, loss_and_gradient};
 use super::idx::{self, PIXELS};
+use super::loss::{LAYERS, PARAMETERS, loss};
 use super::mnist::Examples;
 use super::network::{self, DeviceWeights};
 use super::weights::{Layer, Weights};
@@ -18,6 +19,13 @@ const RATE: f32 = 0.03;
 const MOMENTUM: f32 = 0.9;
 
 gpu_kernel! {
+    pub fn update<P>(gradient: &[f32; P], rate: f32, parameters: &mut [f32; P], velocity: &mut [f32; P]) {
+        for i in 0..P {
+            velocity[i] = MOMENTUM * velocity[i] + gradient[i];
+            parameters[i] -= rate * velocity[i];
+        }
+    }
+
     /// Takes one step downhill, and gives the loss before it.
     pub fn step<N>(
         images: &[f32; [N, 1, 28, 28]],
@@ -27,12 +35,9 @@ gpu_kernel! {
         velocity: &mut [f32; PARAMETERS],
     ) -> f32 {
         let mut gradient = [0.0f32; PARAMETERS];
-        let loss = loss_and_gradient(images, labels, parameters, &mut gradient);
-        for i in 0..PARAMETERS {
-            velocity[i] = MOMENTUM * velocity[i] + gradient[i];
-            parameters[i] -= rate * velocity[i];
-        }
-        loss
+        let before = loss::gradient(images, labels, N as f32, parameters, &mut gradient);
+        update(&gradient, rate, parameters, velocity);
+        before
     }
 }
 
@@ -61,27 +66,53 @@ pub fn to_weights(parameters: &[f32]) -> Weights {
     }
 }
 
+/// The examples and the rate of one step, and what it changes.
+pub struct Batch<'a> {
+    pub picks: &'a [usize],
+    pub rate: f32,
+    pub parameters: &'a mut DeviceBuffer<f32, 1>,
+    pub velocity: &'a mut DeviceBuffer<f32, 1>,
+}
+
+/// The images and the labels of some examples.
+pub fn pick(examples: &Examples, picks: &[usize]) -> (Array4<f32>, Vec<u8>) {
+    let image = |&n: &usize| idx::to_input(&examples.pixels[n * PIXELS..][..PIXELS]);
+    let images =
+        Array4::from_shape_vec([picks.len(), 1, 28, 28], picks.iter().flat_map(image).collect());
+    (images.expect("each image is whole"), picks.iter().map(|&n| examples.labels[n]).collect())
+}
+
 /// Trains from scratch. `report` gets the number of steps in all and the loss, after each step.
 pub fn train(
     device: &Device,
     examples: &Examples,
     epochs: usize,
+    report: impl FnMut(usize, f32),
+) -> Result<Weights> {
+    descend(device, examples, epochs, report, |batch| {
+        let (images, labels) = pick(examples, batch.picks);
+        Ok(step(device, &images, &labels, batch.rate, batch.parameters, batch.velocity)?)
+    })
+}
+
+/// As [`train`], where `step` takes each step and gives the loss before it.
+pub fn descend(
+    device: &Device,
+    examples: &Examples,
+    epochs: usize,
     mut report: impl FnMut(usize, f32),
+    mut step: impl FnMut(Batch<'_>) -> Result<f32>,
 ) -> Result<Weights> {
     let mut rng = SmallRng::seed_from_u64(1);
-    let mut parameters = device.upload(&initial_parameters(&mut rng))?;
-    let mut velocity = device.zeros::<f32, 1>([PARAMETERS])?;
+    let parameters = &mut device.upload(&initial_parameters(&mut rng))?;
+    let velocity = &mut device.zeros::<f32, 1>([PARAMETERS])?;
     let mut order: Vec<_> = (0..examples.labels.len()).collect();
     let (mut done, steps) = (0, epochs * order.len().div_ceil(BATCH));
     for _ in 0..epochs {
         order.shuffle(&mut rng);
-        for batch in order.chunks(BATCH) {
-            let image = |&n: &usize| idx::to_input(&examples.pixels[n * PIXELS..][..PIXELS]);
-            let images = batch.iter().map(image).collect::<Vec<_>>().concat();
-            let images = images.shaped([batch.len(), 1, 28, 28])?;
-            let labels: Vec<_> = batch.iter().map(|&n| examples.labels[n]).collect();
+        for picks in order.chunks(BATCH) {
             let rate = RATE * (1.0 - done as f32 / steps as f32);
-            let loss = step(device, &images, &labels, rate, &mut parameters, &mut velocity)?;
+            let loss = step(Batch { picks, rate, parameters, velocity })?;
             done += 1;
             ensure!(loss.is_finite(), "the loss is {loss} at step {done}");
             report(steps, loss);

@@ -1,10 +1,9 @@
-//! Trains LeNet-5 on MNIST. The forward kernels are those of the `lenet` example, and the backward
-//! ones are in backward.rs.
+//! Trains LeNet-5 on MNIST. The kernels are those of the `lenet` example, and the loss in loss.rs.
 
-mod backward;
 mod descent;
 #[path = "../lenet/idx.rs"]
 mod idx;
+mod loss;
 mod mnist;
 #[path = "../lenet/network.rs"]
 mod network;

@@ -81,6 +81,14 @@ impl<T: Data, const RANK: usize, Kind> DeviceBuffer<T, RANK, Kind> {
         Ok(Self { span: Span::dense(memory.address(), width, shape), memory, types: PhantomData })
     }
 
+    pub(crate) fn over(memory: Arc<Allocation>, span: Span) -> Self {
+        Self { memory, span, types: PhantomData }
+    }
+
+    pub(crate) fn into_parts(self) -> (Arc<Allocation>, Span) {
+        (self.memory, self.span)
+    }
+
     pub(crate) fn zeros(stream: &Arc<Stream>, kind: MemoryKind, shape: &[usize]) -> Result<Self> {
         let buffer = Self::new(stream, kind, shape)?;
         let (address, bytes) = (buffer.span.address, buffer.span.bytes());

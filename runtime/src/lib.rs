@@ -10,6 +10,7 @@ mod context;
 mod counters;
 mod deferred;
 mod device;
+mod dlpack;
 mod graph;
 mod host;
 mod memory;

@@ -4,13 +4,13 @@
 
 mod ahead;
 mod cache;
-mod gradient;
 mod inspect;
 mod tune;
 mod variants;
 
 pub use cache::folder as cache_folder;
 use nestrel_codegen::{CpuCode, STACK_BYTES};
+use nestrel_dsl::ir::Program;
 use nestrel_runtime::glue::{CpuEntry, CpuModule};
 pub use tune::Tuned;
 pub use variants::Variants;
@@ -30,6 +30,10 @@ fn on_compiler_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Resul
             Err(fail(format!("the compiler failed, which is a bug in Nestrel: {cause}")))
         })
     })
+}
+
+pub fn derive_gradients(source: &Program) -> Result<Program> {
+    on_compiler_thread(|| nestrel_codegen::derive_gradients(source))
 }
 
 struct CpuGlue(CpuCode);

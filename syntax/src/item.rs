@@ -15,6 +15,17 @@ nodes! {
         pub receiver: Option<Receiver>,
         pub params: Vec<Param>,
         pub body: Expr,
+        pub gradient: Option<Gradient>,
+    }
+
+    /// The parameters that take part in a gradient, by their positions.
+    pub struct Gradient {
+        /// Those at which a gradient arrives.
+        pub written: Vec<usize>,
+        pub named: Vec<usize>,
+        /// Whether the function is the gradient of its body, and ends with a parameter for each of those.
+        /// If not, its last fact has the source of the way back that the user has given it.
+        pub is_derived: bool,
     }
 
     #[derive(Copy)]

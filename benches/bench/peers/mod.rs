@@ -33,6 +33,7 @@ const SOURCES: &[(&str, &str)] = embed!(
     "programs/attention.py",
     "programs/dependent.py",
     "programs/dependent.cu",
+    "programs/gradients.py",
     "programs/irregular.py",
     "programs/irregular.cu",
     "programs/models.py",

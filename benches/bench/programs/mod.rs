@@ -18,6 +18,7 @@ macro_rules! either {
 }
 
 mod attention;
+mod gradients;
 mod irregular;
 pub mod kernels;
 mod ordinary;
@@ -40,6 +41,7 @@ impl Part {
         Self { name: "irregular", programs: irregular::PROGRAMS },
         Self { name: "products", programs: products::PROGRAMS },
         Self { name: "ordinary", programs: ordinary::PROGRAMS },
+        Self { name: "gradients", programs: gradients::PROGRAMS },
     ];
 }
 

@@ -189,6 +189,14 @@ impl Facts {
         }
     }
 
+    /// Learns that the arrays which `program` is given can exist.
+    pub fn assume_arguments(&mut self, program: &Program) {
+        for (array, _) in program.signature.arrays() {
+            program[array].shape.iter().for_each(|extent| self.assume(extent.clone()));
+            self.assume(-program[array].element_count() + MAX_COUNT);
+        }
+    }
+
     /// Learns that the `Bool` `value` equals `truth`.
     pub fn assume_value(&mut self, value: Value, truth: bool) {
         if let Some(var) = value.as_var() {

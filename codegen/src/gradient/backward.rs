@@ -2,24 +2,32 @@
 //! from its last statement to its first.
 
 use std::collections::BTreeSet;
-use std::slice::from_ref;
 
 use nestrel_dsl::ir::*;
 use rustc_hash::FxHashMap;
 
 use super::activity::Activity;
 use super::keeping::Keeper;
-use super::{carrier, fill, rules};
+use super::preparing::Marks;
+use super::sums::{add_to, additions, other_accesses, state_of};
+use super::{carrier, fill, rules, strip};
 use crate::analysis::dependence::conflicts;
-use crate::analysis::effects::{Effects, access_of, for_each_use};
+use crate::analysis::effects::{Effects, contains};
 use crate::analysis::facts::Facts;
 use crate::edit::{Renaming, Writer};
 
-pub struct Backward<'a, 'p> {
-    activity: &'a Activity,
-    keeper: &'a mut Keeper<'p>,
+pub struct Backward<'p> {
+    pub activity: &'p Activity,
+    pub marks: &'p Marks,
+    pub keeper: Keeper<'p>,
     /// What stands for each variable on the way back.
-    again: Renaming,
+    pub again: Renaming,
+    /// For each update of an extreme, where the winning term stands among all.
+    pub winners: FxHashMap<Var, Index>,
+    /// Whether the statement at hand makes only constants.
+    pub is_held: bool,
+    /// Whether no gradient will be taken of the way back.
+    pub is_outermost: bool,
     facts: Facts,
     arrays: FxHashMap<ArrayId, ArrayId>,
     /// The gradient so far of a variable: a scalar if inner blocks add to it, and otherwise a value.
@@ -27,52 +35,27 @@ pub struct Backward<'a, 'p> {
     sums: FxHashMap<Var, Value>,
 }
 
-fn add_to(sum: Access, d: Value, out: &mut Writer<'_>) {
-    let old = out.load(sum.clone());
-    let new = out.op(d.ty(), Op::Add, &[old, d]);
-    out.store(sum, new);
-}
-
-/// The stores of `block` that only add to their element, by position, each with its load's variable
-/// and its sum's. The gradient of that element passes them unchanged.
-fn additions(block: &[Stmt], program: &Program) -> FxHashMap<usize, [Var; 2]> {
-    let mut uses = FxHashMap::<Var, usize>::default();
-    walk(block, &mut |stmt| {
-        for_each_use(stmt, program, &mut |var| *uses.entry(var).or_default() += 1)
-    });
-    let (mut loads, mut sums, mut found) =
-        (FxHashMap::<Var, &Access>::default(), FxHashMap::default(), FxHashMap::default());
-    for (position, stmt) in block.iter().enumerate() {
-        match &stmt.kind {
-            StmtKind::Load { var, from, mask: Value::TRUE } if uses.get(var) == Some(&1) => {
-                _ = loads.insert(*var, from)
-            }
-            StmtKind::Let { var, value: Rvalue::Op(op @ (Op::Add | Op::Sub), terms) }
-                if uses.get(var) == Some(&1) =>
-            {
-                sums.insert(*var, &terms[..if *op == Op::Add { 2 } else { 1 }]);
-            }
-            StmtKind::Store { to, value: Value::Var(sum) } => {
-                let mut terms =
-                    sums.get(sum).into_iter().flat_map(|it| it.iter()).filter_map(|it| it.as_var());
-                found.extend(
-                    terms.find(|it| loads.get(it) == Some(&to)).map(|old| (position, [old, *sum])),
-                );
-            }
-            _ => {}
+impl<'p> Backward<'p> {
+    pub fn new(
+        activity: &'p Activity,
+        marks: &'p Marks,
+        keeper: Keeper<'p>,
+        is_outermost: bool,
+    ) -> Self {
+        let (again, winners, is_held, facts, arrays, homes, sums) = Default::default();
+        Self {
+            activity,
+            marks,
+            keeper,
+            again,
+            winners,
+            is_held,
+            is_outermost,
+            facts,
+            arrays,
+            homes,
+            sums,
         }
-        let written = Effects::without_variables(from_ref(stmt)).writes;
-        if !written.is_empty() {
-            loads.retain(|_, from| !written.contains(&from.array));
-        }
-    }
-    found
-}
-
-impl<'a, 'p> Backward<'a, 'p> {
-    pub fn new(activity: &'a Activity, keeper: &'a mut Keeper<'p>) -> Self {
-        let (again, facts, arrays, homes, sums) = Default::default();
-        Self { activity, keeper, again, facts, arrays, homes, sums }
     }
 
     pub fn gradient_of(&self, array: ArrayId) -> ArrayId {
@@ -84,9 +67,9 @@ impl<'a, 'p> Backward<'a, 'p> {
         &mut self,
         array: ArrayId,
         given: Option<ArrayId>,
-        out: &mut Writer<'_>,
+        program: &mut Program,
     ) -> ArrayId {
-        let Array { name, ty, shape, .. } = &out.program[array];
+        let Array { name, ty, shape, .. } = &program[array];
         let shape = shape.iter().map(|it| self.again.index(it)).collect();
         let new = Array::temporary(
             format!("the gradient of {name}"),
@@ -94,16 +77,15 @@ impl<'a, 'p> Backward<'a, 'p> {
             shape,
             Space::Unplaced,
         );
-        let home = given.unwrap_or_else(|| out.alloc(new));
+        let home = given.unwrap_or_else(|| program.new_array(new));
         self.arrays.insert(array, home);
         home
     }
 
-    pub fn home_of_variable(&mut self, var: Var, out: &mut Writer<'_>) -> ArrayId {
+    fn home_of_variable(&mut self, var: Var, out: &mut Writer<'_>) {
         let home = out.scalar("a gradient", carrier(var.ty), Space::Unplaced).array;
         fill(home, 0.0, out);
         self.homes.insert(var, home);
-        home
     }
 
     fn element(&self, at: &Access) -> Access {
@@ -113,8 +95,10 @@ impl<'a, 'p> Backward<'a, 'p> {
         }
     }
 
-    fn add(&mut self, to: Value, d: Value, out: &mut Writer<'_>) {
-        let Some(var) = to.as_var().filter(|_| self.activity.has(to)) else { return };
+    pub fn add(&mut self, to: Value, d: Value, out: &mut Writer<'_>) {
+        let Some(var) = to.as_var().filter(|_| self.activity.has(to) && !self.is_held) else {
+            return;
+        };
         match (self.homes.get(&var), self.sums.get(&var)) {
             (Some(&home), _) => add_to(Access::scalar(home), d, out),
             (_, Some(&sum)) => _ = self.sums.insert(var, out.op(d.ty(), Op::Add, &[sum, d])),
@@ -145,49 +129,46 @@ impl<'a, 'p> Backward<'a, 'p> {
             }
         }
         let additions = additions(block, out.program);
-        let olds = BTreeSet::from_iter(additions.values().map(|it| it[0]));
+        let olds = BTreeSet::from_iter(additions.values().map(|it| it.old));
         for (position, stmt) in
             block.iter().enumerate().rev().filter(|it| self.activity.touches(it.1))
         {
             out.at = stmt.at;
             match &stmt.kind {
-                StmtKind::Load { var, .. } if olds.contains(var) => {}
+                StmtKind::Load { var, .. } if olds.contains(var) && !self.is_held => {}
+                StmtKind::Store { value: Value::Var(new), .. }
+                    if self.winners.contains_key(new) =>
+                {
+                    self.pass_to_winner(*new, out);
+                }
                 StmtKind::Store { to, value } => {
                     let (at, zero) = (self.element(to), Scalar::zero(carrier(value.ty())));
                     let d = out.load(at.clone());
-                    if !additions.contains_key(&position) {
+                    if self.is_held || !additions.contains_key(&position) {
                         out.store(at, zero.into());
                     }
                     self.add(*value, d, out);
                 }
-                _ => self.pass_on(stmt, &block[position + 1..], out),
+                StmtKind::Region(region) => {
+                    self.through(stmt, region, (&block[..position], &block[position + 1..]), out)
+                }
+                _ => self.pass_on(stmt, out),
             }
         }
     }
 
-    /// The checks stay, since on a GPU the way back also runs after a fault.
     fn compute_again(&mut self, stmt: &'p Stmt, out: &mut Writer<'_>) {
         match &stmt.kind {
-            StmtKind::Let { .. } | StmtKind::Check(_) => {
-                self.again.copy(from_ref(stmt), out.program, out.block)
-            }
-            StmtKind::Load { var, from, mask } => {
-                let from = self.keeper.place(stmt, from, out.program);
-                self.again.copy(
-                    &[StmtKind::Load { var: *var, from, mask: *mask }.at(stmt.at)],
-                    out.program,
-                    out.block,
-                );
-            }
             StmtKind::Alloc(array) if self.activity.arrays.contains(array) => {
-                let home = self.home_of_array(*array, None, out);
+                let home = self.home_of_array(*array, None, out.program);
+                out.push(StmtKind::Alloc(home));
                 fill(home, 0.0, out);
             }
-            _ => {}
+            _ => self.keeper.compute_again(stmt, &mut self.again, out),
         }
     }
 
-    fn pass_on(&mut self, stmt: &'p Stmt, later: &[Stmt], out: &mut Writer<'_>) {
+    fn pass_on(&mut self, stmt: &'p Stmt, out: &mut Writer<'_>) {
         match &stmt.kind {
             StmtKind::Let { var, value: Rvalue::Op(op, operands) } => {
                 let Some(d) = self.take(*var, out) else { return };
@@ -217,23 +198,23 @@ impl<'a, 'p> Backward<'a, 'p> {
                 out.push(StmtKind::If { condition, then, otherwise });
             }
             StmtKind::For(each) => {
+                let extremes = self.find_winners(stmt, each.var, out);
                 let is_any_order = self.is_any_order(stmt, each, out.program);
                 let mark = self.facts.mark();
                 self.facts.count(each.var, &each.count);
                 self.repeat(stmt, &each.name, (each.var, &each.count), is_any_order, out);
                 self.facts.leave(mark);
+                extremes.into_iter().for_each(|it| self.pass_to_start(it, out));
             }
             StmtKind::Repeat(each) => {
-                let StmtKind::Load { var: steps, .. } = later[0].kind else {
-                    unreachable!("its steps are counted")
-                };
+                let steps = self.marks.steps[&each.var];
                 self.repeat(stmt, "step", (each.var, &steps.into()), false, out);
             }
             _ => {}
         }
     }
 
-    fn inside(&mut self, stmt: &'p Stmt, block: &'p [Stmt], out: &mut Writer<'_>) -> Block {
+    pub fn inside(&mut self, stmt: &'p Stmt, block: &'p [Stmt], out: &mut Writer<'_>) -> Block {
         self.keeper.around.push(stmt);
         let back = out.nested(|out| self.block(block, out));
         self.keeper.around.pop();
@@ -256,22 +237,39 @@ impl<'a, 'p> Backward<'a, 'p> {
                 out.block.extend(back);
             }
         });
+        // The scheduler could run all the segments again at once, which would keep every step.
+        let is_segment = |it: &Stmt| match &it.kind {
+            StmtKind::Region(region) if region.way_back == WayBack::Again => {
+                let mut plain = region.forward.clone();
+                strip(&mut plain);
+                !state_of(&plain, out.program).is_empty()
+            }
+            _ => false,
+        };
+        if !is_any_order && stmt.blocks().flatten().any(is_segment) {
+            out.ask(Hints { mapping: Some(Mapping::Serial), ..Hints::default() });
+        }
     }
 
-    /// Whether no gradient passes from one iteration to another, but through sums that nothing reads.
+    /// Whether no gradient passes from one iteration to another, but through sums and extremes that
+    /// nothing reads.
     fn is_any_order(&mut self, stmt: &Stmt, each: &Loop, program: &Program) -> bool {
-        let (mut blocks, mut others) = (vec![&each.body], BTreeSet::new());
-        walk(&each.body, &mut |stmt| blocks.extend(stmt.blocks()));
-        for block in blocks {
-            let additions = additions(block, program);
-            for (position, stmt) in block.iter().enumerate() {
-                let is_old = matches!(stmt.kind, StmtKind::Load { var, .. } if additions.values().any(|it| it[0] == var));
-                if !is_old && !additions.contains_key(&position) {
-                    others.extend(access_of(stmt).map(|it| it.0.array));
-                }
+        let [reads, writes] = other_accesses(&each.body, program);
+        let mut others = &(&reads | &writes) & &self.activity.arrays;
+        self.winners.keys().for_each(|it| _ = others.remove(&self.marks.extremes[it].scalar));
+        let own = Effects::without_variables(&each.body).allocates;
+        let takes_whole = |kind: &StmtKind| match kind {
+            // There even an addition ends the gradient of what it adds to.
+            StmtKind::Region(region) if region.way_back == WayBack::Held => {
+                let written = Effects::without_variables(&region.forward).writes;
+                written.difference(&own).any(|it| self.activity.arrays.contains(it))
             }
-        }
-        !conflicts(stmt, each.var, program, &mut self.facts)
-            .any(|it| others.contains(&it.array) && self.activity.arrays.contains(&it.array))
+            StmtKind::Region(region) => region.arriving.iter().any(|it| !own.contains(&it.0)),
+            _ => false,
+        };
+        !self.is_held
+            && !contains(&each.body, &takes_whole)
+            && !conflicts(stmt, each.var, program, &mut self.facts)
+                .any(|it| others.contains(&it.array))
     }
 }

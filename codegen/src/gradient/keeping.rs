@@ -5,39 +5,25 @@
 //! not give are counted first, in a run that changes nothing.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 use std::slice::from_ref;
 
 use nestrel_dsl::ErrorKind;
 use nestrel_dsl::ir::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::fill;
-use crate::analysis::effects::{Effects, is_loop};
+use super::sizes::Sizes;
+use super::{fill, strip};
+use crate::analysis::effects::{Effects, access_of, is_loop};
+use crate::analysis::facts::Facts;
 use crate::edit::{Renaming, Writer};
 
-/// Puts unordered loops in order, and has a load of its number of steps follow each loop that can end early.
-pub fn prepare(block: &mut Block, program: &mut Program) {
-    for mut stmt in std::mem::take(block) {
-        stmt.blocks_mut().for_each(|inner| prepare(inner, program));
-        let mut out = Writer::new(program, block, stmt.at);
-        match &mut stmt.kind {
-            StmtKind::Repeat(each) => {
-                let steps = out.scalar("steps", Type::U64, Space::Unplaced);
-                out.store(steps.clone(), Scalar::zero(Type::U64).into());
-                let count = out.nested(|out| {
-                    let so_far = out.index(Type::U64, Index::from(each.var) + 1);
-                    out.store(steps.clone(), so_far);
-                });
-                each.body.splice(0..0, count);
-                out.block.push(stmt);
-                out.load(steps);
-                continue;
-            }
-            StmtKind::For(each) => _ = each.hints.mapping.take_if(|it| *it == Mapping::Unordered),
-            _ => {}
-        }
-        out.block.push(stmt);
-    }
+/// A tape that the way back reads.
+pub struct Kept {
+    pub source: ArrayId,
+    /// The loops that its first axes follow.
+    pub counters: Vec<Var>,
+    pub shape: Vec<Index>,
 }
 
 struct Tape<'p> {
@@ -50,32 +36,48 @@ struct Tape<'p> {
     needs_zeros: bool,
 }
 
+impl Tape<'_> {
+    /// The first axes are one, where there would be too many.
+    fn element(&self, array: ArrayId, mut index: Vec<Index>) -> Access {
+        for (_, extent) in self.axes.iter().skip(1).take(index.len().saturating_sub(MAX_RANK)) {
+            index[0] = index.remove(0) * extent + &index[0];
+        }
+        Access { array, index }
+    }
+}
+
 pub struct Keeper<'p> {
     /// The loops and branches around the statement at hand.
     pub around: Vec<&'p Stmt>,
+    /// Statements that the run is to leave out.
+    pub dropped: Vec<&'p Stmt>,
     /// The place of each statement at the top, and of the last that writes each array that lasts.
     places: FxHashMap<*const Stmt, usize>,
     last_writes: FxHashMap<ArrayId, usize>,
-    /// The integers that follow from the sizes.
-    fixed: FxHashMap<Var, Index>,
-    /// For the counter of each other loop, a variable that is more than its count.
+    /// Of the whole region, and then of each segment down to this one.
+    sizes: Vec<Rc<Sizes>>,
+    /// A loop that can end early, but mostly does not.
+    segment: Option<Var>,
+    /// For the counter of each loop whose count the sizes do not bound, a variable that is more than its count.
     bounds: BTreeMap<Var, Var>,
     tapes: BTreeMap<ArrayId, Tape<'p>>,
 }
 
-fn counter(stmt: &Stmt) -> Option<(Var, Option<&Index>)> {
+/// The counter of a loop, its most steps, and whether it can end early.
+fn counter(stmt: &Stmt) -> Option<(Var, &Index, bool)> {
     match &stmt.kind {
-        StmtKind::For(each) => Some((each.var, Some(&each.count))),
-        StmtKind::Repeat(each) => Some((each.var, None)),
+        StmtKind::For(each) => Some((each.var, &each.count, false)),
+        StmtKind::Repeat(each) => Some((each.var, &each.limit, true)),
         _ => None,
     }
 }
 
 impl<'p> Keeper<'p> {
     pub fn new(body: &'p [Stmt], program: &Program) -> Self {
-        let (around, places, last_writes, bounds, tapes) = Default::default();
-        let fixed = program.signature.integers().map(|(_, var)| (var, var.into())).collect();
-        let mut keeper = Self { around, places, last_writes, fixed, bounds, tapes };
+        let (around, dropped, places, last_writes, bounds, tapes) = Default::default();
+        let sizes = vec![Rc::new(Sizes::of(body, program))];
+        let mut keeper =
+            Self { around, dropped, places, last_writes, sizes, segment: None, bounds, tapes };
         for (place, stmt) in body.iter().enumerate() {
             let effects = Effects::without_variables(from_ref(stmt));
             let inner =
@@ -89,17 +91,34 @@ impl<'p> Keeper<'p> {
                     .chain(inner.map(|it| (it, usize::MAX))),
             );
         }
-        walk(body, &mut |stmt| {
-            if let StmtKind::Let { var, value: Rvalue::Index(index) } = &stmt.kind {
-                keeper.fixed.extend(keeper.by_sizes(index).map(|it| (*var, it)));
-            }
-        });
         keeper
     }
 
-    fn by_sizes(&self, index: &Index) -> Option<Index> {
-        (!index.any_var(&|var| !self.fixed.contains_key(&var)))
-            .then(|| index.substitute(&|var| self.fixed.get(&var).cloned()))
+    pub fn of_segment(&self, body: &'p [Stmt], program: &Program) -> Self {
+        let segment = body.iter().find_map(|stmt| match &stmt.kind {
+            StmtKind::Repeat(each) if each.limit.as_constant().is_none() => Some(each.var),
+            _ => None,
+        });
+        let own = Self::new(body, program);
+        Self { segment, sizes: [&self.sizes[..], &own.sizes].concat(), ..own }
+    }
+
+    /// A bound that is the same for as many iterations as can be.
+    fn at_most(&self, count: &Index) -> Option<Index> {
+        self.sizes.iter().find_map(|it| it.at_most(count))
+    }
+
+    /// Appends what gives the variable of `stmt` its value once more. The checks stay, since on a GPU
+    /// the way back also runs after a fault.
+    pub fn compute_again(&mut self, stmt: &'p Stmt, again: &mut Renaming, out: &mut Writer<'_>) {
+        let kind = match &stmt.kind {
+            StmtKind::Let { .. } | StmtKind::Check(_) => stmt.kind.clone(),
+            &StmtKind::Load { var, ref from, mask } => {
+                StmtKind::Load { var, from: self.place(stmt, from, out.program), mask }
+            }
+            _ => return,
+        };
+        again.copy(&[kind.at(stmt.at)], out.program, out.block);
     }
 
     /// Where the way back finds what `load` read at `from`.
@@ -118,9 +137,18 @@ impl<'p> Keeper<'p> {
         };
         let Array { name, ty, shape, .. } = program[source].clone();
         let is_smaller = |&depth: &usize| {
-            self.around[depth..].iter().filter(|it| is_loop(&it.kind)).count() > shape.len()
+            let (facts, mut loads) = (Facts::default(), 0.0);
+            walk(from_ref(self.around[depth]), &mut |stmt| {
+                loads += f64::from(access_of(stmt).is_some_and(|it| it.0.array == source))
+            });
+            let counts = self.around[depth..]
+                .iter()
+                .filter_map(|it| self.at_most(counter(it).filter(|it| !it.2)?.1));
+            let [steps, elements] = [counts.collect(), shape.clone()]
+                .map(|it: Vec<_>| it.iter().map(|it| facts.estimate(it)).product::<f64>());
+            loads * steps > 1.5 * elements && shape.len() < MAX_RANK
         };
-        let shape: Option<Vec<_>> = shape.iter().map(|it| self.by_sizes(it)).collect();
+        let shape: Option<Vec<_>> = shape.iter().map(|it| self.sizes.last()?.exactly(it)).collect();
         let (at, depth, shape, index) =
             match self.around.iter().position(only_reads).filter(is_smaller).zip(shape) {
                 Some((depth, shape)) => (self.around[depth], depth, shape, &from.index[..]),
@@ -128,8 +156,9 @@ impl<'p> Keeper<'p> {
             };
 
         let (mut axes, mut subscripts) = (Vec::new(), Vec::new());
-        for (var, count) in self.around[..depth].iter().filter_map(|it| counter(it)) {
-            let (extent, subscript) = match count.and_then(|it| self.by_sizes(it)) {
+        for (var, count, may_stop) in self.around[..depth].iter().filter_map(|it| counter(it)) {
+            let count = self.at_most(count).filter(|_| !may_stop || self.segment == Some(var));
+            let (extent, subscript) = match count {
                 Some(count) => (count.maximum(&Index::ZERO), var.into()),
                 None => {
                     let bound = Index::from(
@@ -147,7 +176,10 @@ impl<'p> Keeper<'p> {
             .find(|(_, it)| std::ptr::eq(it.at, at) && it.source == source)
             .map(|it| *it.0);
         let array = known.unwrap_or_else(|| {
-            let shape = axes.iter().map(|it| it.1.clone()).chain(shape).collect();
+            let mut shape = Vec::from_iter(axes.iter().map(|it| it.1.clone()).chain(shape));
+            while shape.len() > MAX_RANK {
+                shape[0] = shape.remove(0) * &shape[0];
+            }
             program.new_array(Array::temporary(
                 format!("what is kept of {name}"),
                 ty,
@@ -157,19 +189,26 @@ impl<'p> Keeper<'p> {
         });
         let needs_zeros =
             !ty.is_float() || self.around[..depth].iter().any(|it| !is_loop(&it.kind));
-        self.tapes.insert(array, Tape { at, source, axes, needs_zeros });
-        Access { array, index: [&subscripts[..], index].concat() }
+        let tape = Tape { at, source, axes, needs_zeros };
+        let element = tape.element(array, [&subscripts[..], index].concat());
+        self.tapes.insert(array, tape);
+        element
     }
 
     /// `body`, with all that fills the tapes that `back` reads.
-    pub fn forward(mut self, body: &[Stmt], back: &[Stmt], program: &mut Program) -> Block {
+    pub fn forward(
+        mut self,
+        body: &[Stmt],
+        back: &[Stmt],
+        out: &mut Writer<'_>,
+    ) -> (Block, Vec<Kept>) {
         let read = Effects::without_variables(back).reads;
         self.tapes.retain(|array, _| read.contains(array));
         let used = FxHashSet::from_iter(self.tapes.values().flat_map(|it| &it.axes).map(|it| it.0));
         self.bounds.retain(|counter, _| used.contains(counter));
 
         let mut forward = Block::new();
-        let out = &mut Writer::new(program, &mut forward, SiteId::default());
+        let out = &mut Writer::new(out.program, &mut forward, out.at);
         if !self.bounds.is_empty() {
             self.count(body, out);
         }
@@ -188,11 +227,19 @@ impl<'p> Keeper<'p> {
             }
         }
         self.keep(body, out);
-        forward
+        let kept = self.tapes.iter().map(|(&array, tape)| Kept {
+            source: tape.source,
+            counters: tape.axes.iter().map(|it| it.0).collect(),
+            shape: out.program[array].shape.clone(),
+        });
+        let kept = kept.collect();
+        (forward, kept)
     }
 
     fn keep(&self, block: &[Stmt], out: &mut Writer<'_>) {
-        for stmt in block {
+        for stmt in
+            block.iter().filter(|&it| !self.dropped.iter().any(|&own| std::ptr::eq(own, it)))
+        {
             out.at = stmt.at;
             let mut copy = stmt.clone();
             for (own, source) in copy.blocks_mut().zip(stmt.blocks()) {
@@ -207,7 +254,7 @@ impl<'p> Keeper<'p> {
                 let outer = Vec::from_iter(tape.axes.iter().map(|it| Index::from(it.0)));
                 if let StmtKind::Load { var, .. } = stmt.kind {
                     out.block.extend(pending.take());
-                    out.store(Access { array, index: outer }, var.into());
+                    out.store(tape.element(array, outer), var.into());
                 } else {
                     out.sweep(
                         &out.program[tape.source].shape.clone(),
@@ -215,22 +262,26 @@ impl<'p> Keeper<'p> {
                         &|out, index| {
                             let value =
                                 out.load(Access { array: tape.source, index: index.clone() });
-                            out.store(
-                                Access { array, index: [&outer[..], &index].concat() },
-                                value,
-                            );
+                            out.store(tape.element(array, [&outer[..], &index].concat()), value);
                         },
                     );
                 }
             }
             out.block.extend(pending);
+            // A copy would otherwise read what the region itself leaves unwritten and unread.
+            if let StmtKind::Alloc(array) = stmt.kind
+                && self.tapes.values().any(|it| it.source == array)
+            {
+                fill(array, 0.0, out);
+            }
         }
     }
 
     /// Appends a run of `body` on copies of its outputs, which defines the bounds.
     fn count(&self, body: &[Stmt], out: &mut Writer<'_>) {
         let (mut renaming, mut counted) = (Renaming::default(), body.to_vec());
-        for array in Effects::without_variables(body).writes {
+        strip(&mut counted);
+        for array in Effects::without_variables(&counted).writes {
             renaming.set_array(array, out.copy_of(array));
         }
         let most = BTreeMap::from_iter(self.bounds.keys().map(|&counter| {
@@ -243,7 +294,7 @@ impl<'p> Keeper<'p> {
         walk_mut(&mut counted, &mut |stmt| {
             stmt.blocks_mut().for_each(|inner| inner.retain(is_silent));
             if let StmtKind::For(each) = &mut stmt.kind {
-                each.hints = Hints::default();
+                (each.mapping, each.hints) = (Mapping::Serial, Hints::default());
             }
             let Some((var, most)) = counter(stmt).and_then(|it| most.get_key_value(&it.0)) else {
                 return;

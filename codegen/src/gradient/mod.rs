@@ -1,19 +1,29 @@
 //! Reverse-mode differentiation of a program in order, before it is scheduled.
 //!
-//! The program runs as written, and *keeps* each loaded value that the way back needs and that may be
+//! A region runs as written, and *keeps* each loaded value that the way back needs and that may be
 //! overwritten by then. The way back computes everything else again, and writes only gradients.
 
 mod activity;
 mod backward;
+mod checkpoints;
+mod extremes;
+mod gathering;
+mod inverses;
 mod keeping;
+mod preparing;
+mod regions;
 mod rules;
+mod sizes;
+mod sums;
+mod tidying;
 
+use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
-use nestrel_dsl::{Error, ErrorKind, Result};
 
 use self::activity::Activity;
 use self::backward::Backward;
-use self::keeping::Keeper;
+use self::keeping::{Keeper, Kept};
+use crate::analysis::effects::{Effects, contains};
 use crate::edit::Writer;
 use crate::prove::dead_code;
 
@@ -41,100 +51,117 @@ fn copy(from: ArrayId, to: ArrayId, out: &mut Writer<'_>) {
     });
 }
 
-/// Appends a parameter for the gradient of `param`.
-fn parameter(param: &Param, role: &str, writable: bool, program: &mut Program) -> ArrayId {
-    let (ty, shape, own) = match &param.kind {
-        ParamKind::Scalar(var) => (var.ty, Vec::new(), Vec::new()),
-        ParamKind::Array { array, shape, .. } => {
-            (program[*array].ty, shape.clone(), program[*array].shape.clone())
-        }
-    };
-    let name = format!("{role} {}", param.name);
-    let array = Array { origin: Origin::Param, ..Array::temporary(&*name, ty, own, Space::Host) };
-    let array = program.new_array(array);
-    program
-        .signature
-        .params
-        .push(Param { name: name.into(), kind: ParamKind::Array { array, shape, writable } });
-    array
+/// The same program with no [`Region`].
+pub fn derive_gradients(source: &Program) -> Result<Program> {
+    let mut program = source.clone();
+    let mut body = std::mem::take(&mut program.body);
+    derive_inside(&mut body, true, &mut program)?;
+    strip(&mut body);
+    program.body = body;
+    program.verify(Level::InOrder).map(|()| program)
 }
 
-/// The parameters with these names, which must be floats.
-fn named<'a>(source: &'a Program, names: &[&str]) -> Result<Vec<&'a Param>> {
-    let refuse = |why: String| Error::new(ErrorKind::Compile, why).at(&source[SiteId::default()]);
-    if names.is_empty() {
-        return Err(refuse("a gradient needs the name of a parameter".into()));
-    }
-    let find = |(position, name): (usize, &&str)| {
-        let param = source.signature.params.iter().find(|it| &*it.name == *name);
-        let param = param.ok_or_else(|| {
-            refuse(format!("there is no parameter `{name}` to take a gradient for"))
-        })?;
-        let ty = match param.kind {
-            ParamKind::Scalar(var) => var.ty,
-            ParamKind::Array { array, .. } => source[array].ty,
-        };
-        match (ty.is_float(), names[..position].contains(name)) {
-            (false, _) => {
-                Err(refuse(format!("`{name}` has no gradient, as it is not made of floats")))
+/// Derives the inner regions first, so that a gradient can have a gradient. Only the outermost is tidied,
+/// which may compute both sides of a branch.
+fn derive_inside(block: &mut Block, is_outermost: bool, program: &mut Program) -> Result<()> {
+    for mut stmt in std::mem::take(block) {
+        let is_derived =
+            matches!(&stmt.kind, StmtKind::Region(it) if it.way_back == WayBack::Derived);
+        stmt.blocks_mut()
+            .try_for_each(|inner| derive_inside(inner, is_outermost && !is_derived, program))?;
+        match stmt.kind {
+            StmtKind::Region(region) if is_derived => {
+                derive(*region, is_outermost, &mut Writer::new(program, block, stmt.at))?
             }
-            (_, true) => Err(refuse(format!("the gradient for `{name}` is asked for twice"))),
-            _ => Ok(param),
+            _ => block.push(stmt),
         }
-    };
-    names.iter().enumerate().map(find).collect()
+    }
+    Ok(())
 }
 
-/// The program that does what `source` does, and gives the gradients for the parameters `names`.
-pub fn gradient(source: &Program, names: &[&str]) -> Result<Program> {
-    let (named, mut program) = (named(source, names)?, source.clone());
-    program.signature.name = format!("{}_gradient", source.signature.name).into();
-    let mut forward = std::mem::take(&mut program.body);
-    keeping::prepare(&mut forward, &mut program);
-    let activity = Activity::of(&forward, &named, &program)?;
+/// Leaves of each region what it does by itself.
+fn strip(block: &mut Block) {
+    for mut stmt in std::mem::take(block) {
+        stmt.blocks_mut().for_each(strip);
+        match stmt.kind {
+            StmtKind::Region(region) => block.extend(region.forward),
+            _ => block.push(stmt),
+        }
+    }
+}
 
-    let mut arriving = Vec::new();
-    for param in &source.signature.params {
-        if let ParamKind::Array { array, writable: true, .. } = param.kind
-            && source[array].ty.is_float()
+/// A first try shows what would be kept, and so where it pays to run something again.
+fn derive(mut region: Region, is_outermost: bool, out: &mut Writer<'_>) -> Result<()> {
+    preparing::settle_integers(&mut region.forward, Default::default());
+    dead_code::block(&mut region.forward, out.program);
+    let mut ways = Ways::of(&region, is_outermost, out)?;
+    // A second run drops the regions in it, which a gradient of this one would need.
+    let may_run_again =
+        is_outermost || !contains(&region.forward, &|it| matches!(it, StmtKind::Region(_)));
+    if may_run_again && checkpoints::insert(&mut region.forward, &ways.kept, out.program) {
+        ways = Ways::of(&region, is_outermost, out)?;
+    }
+    let Ways { forward, mut back, homes, .. } = ways;
+    let is_wanted = |array| region.wanted.iter().any(|it| it.0 == array);
+    let arriving = |array| region.arriving.iter().find(|it| it.0 == array).map(|it| it.1);
+    let zeros = out.nested(|out| {
+        homes.iter().filter(|it| arriving(it.0).is_none()).for_each(|it| fill(it.1, 0.0, out))
+    });
+    back.splice(0..0, zeros);
+    if is_outermost {
+        let spent = homes.iter().filter(|it| !is_wanted(it.0)).map(|it| it.1);
+        tidying::run(&mut back, &spent.collect(), out.program);
+    }
+    out.block.extend(forward);
+    let written = Effects::without_variables(&back).writes;
+    for &(array, home) in &homes {
+        if let Some(from) =
+            arriving(array).filter(|_| !written.contains(&home) && !is_wanted(array))
         {
-            arriving.push((array, parameter(param, "the gradient at", false, &mut program)));
+            tidying::read_in_place(&mut back, home, from, out.program);
+            continue;
         }
+        if region.wanted.iter().all(|it| it.1 != home) {
+            out.push(StmtKind::Alloc(home));
+        }
+        arriving(array).inspect(|&from| copy(from, home, out));
     }
-    let outputs = Vec::from_iter(
-        named.iter().map(|it| parameter(it, "the gradient for", true, &mut program)),
-    );
-
-    let (mut keeper, mut back) = (Keeper::new(&forward, &program), Block::new());
-    let mut backward = Backward::new(&activity, &mut keeper);
-    let out = &mut Writer::new(&mut program, &mut back, SiteId::default());
-    let outer =
-        source.signature.arrays().map(|it| it.0).chain(source.signature.results.iter().copied());
-    for array in outer.filter(|it| activity.arrays.contains(it)) {
-        let is_own =
-            |it: &&Param| matches!(it.kind, ParamKind::Array { array: own, .. } if own == array);
-        let output = named
+    out.block.extend(back);
+    for &(array, output) in &region.wanted {
+        homes
             .iter()
-            .position(is_own)
-            .map(|at| outputs[at])
-            .filter(|_| !source[array].ty.is_half());
-        let gradient = backward.home_of_array(array, output, out);
-        match arriving.iter().find(|it| it.0 == array) {
-            Some(&(_, from)) => copy(from, gradient, out),
-            None => fill(gradient, f64::from(source[array].origin == Origin::Result), out),
-        }
+            .filter(|it| it.0 == array && it.1 != output)
+            .for_each(|it| copy(it.1, output, out));
     }
-    let sums = Vec::from_iter(named.iter().map(|param| match param.kind {
-        ParamKind::Scalar(var) => backward.home_of_variable(var, out),
-        ParamKind::Array { array, .. } => backward.gradient_of(array),
-    }));
-    backward.block(&forward, out);
-    for (sum, output) in sums.into_iter().zip(outputs).filter(|(sum, output)| sum != output) {
-        copy(sum, output, out);
-    }
-    dead_code::block(&mut back, &mut program);
+    Ok(())
+}
 
-    program.body = keeper.forward(&forward, &back, &mut program);
-    program.body.extend(back);
-    Ok(program)
+/// A region's run, and its way back.
+struct Ways {
+    forward: Block,
+    back: Block,
+    kept: Vec<Kept>,
+    /// The arrays from outside that have gradients, with the arrays for those, which are yet to be made.
+    homes: Vec<(ArrayId, ArrayId)>,
+}
+
+impl Ways {
+    fn of(region: &Region, is_outermost: bool, out: &mut Writer<'_>) -> Result<Self> {
+        let mut forward = region.forward.clone();
+        let marks = preparing::prepare(&mut forward, out.program);
+        let activity = Activity::of(&forward, region.wanted.iter().map(|it| it.0), out.program)?;
+        let mut backward =
+            Backward::new(&activity, &marks, Keeper::new(&forward, out.program), is_outermost);
+        let inner = Effects::without_variables(&forward).allocates;
+        let home = |&array: &ArrayId| {
+            let output = region.wanted.iter().find(|it| it.0 == array).map(|it| it.1);
+            let output = output.filter(|&it| out.program[it].ty == carrier(out.program[array].ty));
+            (array, backward.home_of_array(array, output, out.program))
+        };
+        let homes = activity.arrays.difference(&inner).map(home).collect();
+        let mut back = out.nested(|out| backward.block(&forward, out));
+        dead_code::block(&mut back, out.program);
+        let (forward, kept) = backward.keeper.forward(&forward, &back, out);
+        Ok(Self { forward, back, kept, homes })
+    }
 }

@@ -99,7 +99,7 @@ fn is_carried(array: ArrayId, block: &[Stmt], facts: &Facts) -> bool {
     })
 }
 
-fn in_registers(
+pub fn in_registers(
     block: &[Stmt],
     arrays: &BTreeSet<ArrayId>,
     program: &mut Program,

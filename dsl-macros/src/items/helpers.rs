@@ -7,7 +7,7 @@ use syn::ext::IdentExt;
 use syn::visit_mut::VisitMut;
 use syn::{Attribute, Block, ItemFn, Result};
 
-use super::{Surroundings, kernels};
+use super::{Surroundings, gradients, kernels};
 use crate::parse::{Attributes, Signature, is_own, mentions};
 use crate::translate::Translator;
 
@@ -18,11 +18,12 @@ pub fn expand(mut function: ItemFn, around: &Surroundings) -> Result<TokenStream
         Err(error) => return Err(error),
     };
     let source = Translator::new(Dialect::Plain, &signature, around).source(&function.block)?;
+    let source = gradients::with_way_back(source, &signature, Dialect::Plain, around)?;
     for_the_host(&mut function.block);
 
     let Signature { name, generics, params, result, .. } = &signature;
-    let (bounds, turbofish, twin) =
-        (&generics.where_clause, signature.turbofish(), twin_params(&signature, false));
+    let bounds = &generics.where_clause;
+    let twin = kernels::twin(&signature, twin_params(&signature, false), &source);
     let (names, types): (Vec<_>, Vec<_>) = params.iter().map(|it| (&it.name, &it.written)).unzip();
     let declared = function.sig.generics.params.len();
     let written = Signature {
@@ -45,6 +46,7 @@ pub fn expand(mut function: ItemFn, around: &Surroundings) -> Result<TokenStream
         &signature,
         &function.vis,
         &about,
+        None,
         quote! {
             #inline
 
@@ -53,14 +55,7 @@ pub fn expand(mut function: ItemFn, around: &Surroundings) -> Result<TokenStream
                 #body
             }
 
-            #[doc(hidden)]
-            pub fn twin #generics(#twin) -> impl ::nestrel::__private::Twin #bounds {
-                Self::source #turbofish()
-            }
-
-            fn source #generics() -> impl ::nestrel::__private::Twin #bounds {
-                #source
-            }
+            #twin
         },
     );
     Ok(quote!(#function #companion))

@@ -68,7 +68,7 @@ pub fn of_impl(mut block: ItemImpl, around: &Surroundings) -> Result<TokenStream
     let header = ItemImpl { items: Vec::new(), ..block.clone() };
     for item in &mut block.items {
         let ImplItem::Fn(method) = item else { continue };
-        let signature = Signature::plain(Attributes::take(&mut method.attrs)?, &method.sig);
+        let signature = Signature::plain(Attributes::of_method(&mut method.attrs)?, &method.sig);
         let body = method.block.clone();
         for_the_host(&mut method.block);
         let Ok(signature) = signature else { continue };
@@ -162,7 +162,7 @@ pub fn of_trait(mut declaration: ItemTrait, around: &Surroundings) -> Result<Tok
     let mut twins = Vec::new();
     for item in &mut declaration.items {
         let TraitItem::Fn(method) = item else { continue };
-        let signature = Signature::plain(Attributes::take(&mut method.attrs)?, &method.sig);
+        let signature = Signature::plain(Attributes::of_method(&mut method.attrs)?, &method.sig);
         let body = method.default.clone();
         method.default.iter_mut().for_each(for_the_host);
         let Ok(signature) = signature else { continue };

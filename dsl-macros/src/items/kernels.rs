@@ -14,7 +14,7 @@ use quote::quote;
 use syn::ext::IdentExt;
 use syn::{GenericParam, Ident, ItemFn, Result, Type, Visibility};
 
-use super::{Surroundings, quiet};
+use super::{Surroundings, gradients, quiet};
 use crate::parse::{ArrayType, Holder, Param, Signature, Ty, lists, mentions, ungrouped};
 use crate::spot::{Spot, hidden};
 use crate::translate::{STD_FUNCTIONS, Translator};
@@ -27,23 +27,16 @@ pub fn expand(
     let signature = &Signature::kernel(function)?;
     let mut translator = Translator::new(Dialect::Kernel, signature, around);
     // The items exist even so, or every use of the kernel would add an error of its own.
-    let source = translator.source(&function.block).unwrap_or_else(|error| {
-        let error = error.into_compile_error();
-        quote!(|| -> ::nestrel::__private::Function { #error ::core::unreachable!() })
-    });
+    let source = translator
+        .source(&function.block)
+        .and_then(|source| gradients::with_way_back(source, signature, Dialect::Kernel, around))
+        .unwrap_or_else(|error| {
+            let error = error.into_compile_error();
+            quote!(|| -> ::nestrel::__private::Function { #error ::core::unreachable!() })
+        });
     calls.push((signature.name.clone(), translator.callees));
 
-    let (generics, bounds) = (&signature.generics, &signature.generics.where_clause);
-    let (result, turbofish) =
-        (signature.declared(&ArrayType::parse(&signature.result)?), signature.turbofish());
-    let names: Vec<_> = signature.params.iter().map(|param| &param.name).collect();
-    let types: Vec<_> = signature.params.iter().map(|param| accepted(signature, param)).collect();
-    let twin = match signature.is_generic() {
-        true => quote!(_: &(#(#types,)*), _: &#result),
-        false => {
-            quote!(_: &dyn ::nestrel::__private::Anything, _: &dyn ::nestrel::__private::Anything)
-        }
-    };
+    let result = signature.declared(&ArrayType::parse(&signature.result)?);
     let callee =
         lists(STD_FUNCTIONS, &signature.name.to_string()).then(|| callee(signature, &result));
     let (host, whole) =
@@ -52,35 +45,75 @@ pub fn expand(
         "The [`{}()`] kernel as a value, and as a part of other kernels.",
         signature.name.unraw()
     );
-    let inline = inline(signature);
-    let gradient =
-        super::gradients::expand(signature).unwrap_or_else(syn::Error::into_compile_error);
+    let (inline, inward) = (inline(signature), inward(signature, &source)?);
+    // A way back that is given has had its error above.
+    let gradient = (gradients::is_derived(signature)
+        && (signature.attributes.backward.is_none() || signature.gradient().is_ok()))
+    .then(|| gradients::expand(signature, around).unwrap_or_else(syn::Error::into_compile_error));
+    let variants = gradient.as_ref().map(|_| {
+        quote!(
+            #[doc(hidden)]
+            NestrelWithGradient
+        )
+    });
     let companion = companion(
         signature,
         &function.vis,
         &about,
+        variants,
+        quote!(#whole #inline #callee #inward),
+    );
+    Ok(quote!(#host #companion #gradient))
+}
+
+/// What the shadow of a caller uses.
+pub fn inward(signature: &Signature, source: &TokenStream) -> Result<TokenStream> {
+    let result = signature.declared(&ArrayType::parse(&signature.result)?);
+    let (generics, bounds) = (&signature.generics, &signature.generics.where_clause);
+    let names = signature.params.iter().map(|param| &param.name);
+    let types: Vec<_> = signature.params.iter().map(|param| accepted(signature, param)).collect();
+    let twin = match signature.is_generic() {
+        true => quote!(_: &(#(#types,)*), _: &#result),
+        false => {
+            quote!(_: &dyn ::nestrel::__private::Anything, _: &dyn ::nestrel::__private::Anything)
+        }
+    };
+    let twin = self::twin(signature, twin, source);
+    Ok(quote! {
+        #[doc(hidden)]
+        pub fn call #generics(&self, #(#names: #types),*) -> #result #bounds {
+            loop {}
+        }
+
+        #twin
+    })
+}
+
+/// The function that gives `source`, and its twin with these parameters. What is called as
+/// `path::gradient` is found as a value, and so takes `self`.
+pub fn twin(signature: &Signature, params: TokenStream, source: &TokenStream) -> TokenStream {
+    let (generics, bounds) = (&signature.generics, &signature.generics.where_clause);
+    let (turbofish, twin) = (signature.turbofish(), quote!(impl ::nestrel::__private::Twin));
+    let own = (signature.derives.is_some() || signature.name == "gradient").then(|| {
         quote! {
-            #whole
-            #inline
-            #gradient
-            #callee
-
             #[doc(hidden)]
-            pub fn call #generics(&self, #(#names: #types),*) -> #result #bounds {
-                loop {}
-            }
-
-            #[doc(hidden)]
-            pub fn twin #generics(#twin) -> impl ::nestrel::__private::Twin #bounds {
+            pub fn own_twin #generics(&'static self, #params) -> #twin #bounds {
                 Self::source #turbofish()
             }
+        }
+    });
+    quote! {
+        #own
 
-            fn source #generics() -> impl ::nestrel::__private::Twin #bounds {
-                #source
-            }
-        },
-    );
-    Ok(quote!(#host #companion))
+        #[doc(hidden)]
+        pub fn twin #generics(#params) -> #twin #bounds {
+            Self::source #turbofish()
+        }
+
+        fn source #generics() -> #twin #bounds {
+            #source
+        }
+    }
 }
 
 /// The type that has a function's name, with `items`.
@@ -88,6 +121,7 @@ pub fn companion(
     signature: &Signature,
     visibility: &Visibility,
     about: &str,
+    variants: Option<TokenStream>,
     items: TokenStream,
 ) -> TokenStream {
     let (name, forwarded, quiet) = (&signature.name, &signature.attributes.forwarded, quiet());
@@ -96,7 +130,7 @@ pub fn companion(
         #forwarded
         #quiet
         #[allow(missing_debug_implementations, rustdoc::private_intra_doc_links)]
-        #visibility enum #name {}
+        #visibility enum #name { #variants }
 
         #forwarded
         #quiet
@@ -284,29 +318,14 @@ pub fn caller(signature: &Signature, name: TokenStream, built: TokenStream) -> T
     }
 }
 
-fn without_lifetimes(signature: &Signature) -> syn::Generics {
+pub fn without_lifetimes(signature: &Signature) -> syn::Generics {
     let mut generics = signature.generics.clone();
     generics.params =
         generics.params.into_iter().filter(|it| !matches!(it, GenericParam::Lifetime(_))).collect();
     generics
 }
 
-/// The function `name`, which gives the kernel that `build` makes once.
-pub fn cached(signature: &Signature, name: TokenStream, build: TokenStream) -> TokenStream {
-    let (generics, bounds) = (without_lifetimes(signature), &signature.generics.where_clause);
-    let cache = match signature.is_generic() {
-        true => quote!(::nestrel::__private::Instances),
-        false => quote!(::std::sync::OnceLock<::nestrel::Kernel>),
-    };
-    quote! {
-        fn #name #generics() -> &'static ::nestrel::Kernel #bounds {
-            static NESTREL_BUILT: #cache = <#cache>::new();
-            NESTREL_BUILT.get_or_init(|| #build)
-        }
-    }
-}
-
-fn whole(signature: &Signature) -> TokenStream {
+pub fn whole(signature: &Signature) -> TokenStream {
     let (generics, bounds) = (without_lifetimes(signature), &signature.generics.where_clause);
     let (turbofish, result) = (signature.turbofish(), &signature.result);
     let build = Spot::from(signature.name.span()).call_as(
@@ -314,14 +333,20 @@ fn whole(signature: &Signature) -> TokenStream {
         quote!(#result, _),
         quote!(Self::source #turbofish()),
     );
-    let built = cached(signature, quote!(built), build);
+    let cache = match signature.is_generic() {
+        true => quote!(::nestrel::__private::Instances),
+        false => quote!(::std::sync::OnceLock<::nestrel::Kernel>),
+    };
     quote! {
         /// The kernel, to explain it, to compile it ahead of time or to call it untyped.
         pub fn kernel #generics() -> ::nestrel::Kernel #bounds {
             ::core::clone::Clone::clone(Self::built #turbofish())
         }
 
-        #built
+        fn built #generics() -> &'static ::nestrel::Kernel #bounds {
+            static NESTREL_BUILT: #cache = <#cache>::new();
+            NESTREL_BUILT.get_or_init(|| #build)
+        }
     }
 }
 

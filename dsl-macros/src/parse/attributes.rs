@@ -3,7 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::punctuated::Punctuated;
-use syn::{Attribute, Expr, Ident, Meta, Result, Token};
+use syn::{Attribute, Expr, Ident, Meta, Path, Result, Token};
 
 /// What an attribute stands on.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,7 +22,7 @@ const OWN: &[(&[&str], &[Site], &str)] = &[
     (&["blocks", "threads", "tile", "unroll", "unordered"], &[Site::For], "a `for` loop"),
     (&["global", "shared", "private"], &[Site::Let], "the `let` of a temporary"),
     (
-        &["strict", "deterministic", "fast_math", "tf32", "gradient"],
+        &["strict", "deterministic", "fast_math", "tf32", "gradient", "no_gradient"],
         &[Site::Function],
         "a function",
     ),
@@ -44,6 +44,7 @@ const CONFLICTS: &[[&str; 2]] = &[
     ["shared", "private"],
     ["strict", "fast_math"],
     ["strict", "tf32"],
+    ["gradient", "no_gradient"],
 ];
 
 const LINT_LEVELS: &[&str] = &["allow", "warn", "deny", "forbid"];
@@ -53,6 +54,8 @@ pub struct Attributes {
     pub own: Vec<Ident>,
     pub tile: Vec<Expr>,
     pub gradient: Vec<Ident>,
+    /// The function that takes the place of a derived way back.
+    pub backward: Option<Path>,
     /// `cfg` and lint levels, which apply to everything that is generated.
     pub forwarded: TokenStream,
     /// The conditions of its `cfg`s.
@@ -101,12 +104,24 @@ impl Attributes {
         let sorted = Self::parse(attributes, Site::Function);
         attributes.retain(|it| !is_own(it));
         match sorted {
-            Ok(Self { gradient, .. }) if !gradient.is_empty() => bail!(
+            Ok(Self { gradient, backward: None, .. }) if !gradient.is_empty() => bail!(
                 gradient[0],
-                "only a kernel has a gradient; put this on the one that calls this function"
+                "a gradient is derived only for a kernel; put this on the one that calls this \
+                 function, or name a function of your own with `by = ..`"
             ),
             sorted => sorted,
         }
+    }
+
+    pub fn of_method(attributes: &mut Vec<Attribute>) -> Result<Self> {
+        let sorted = Self::take(attributes)?;
+        if let Some(path) = &sorted.backward {
+            bail!(
+                path,
+                "a method cannot be given a gradient; have it call a helper that is given one"
+            );
+        }
+        Ok(sorted)
     }
 
     fn add(&mut self, name: &str, attribute: &Attribute, site: Site) -> Result<()> {
@@ -131,10 +146,21 @@ impl Attributes {
             }
             ("tile", _) => bail!(attribute, "give a size for each loop, as in `#[tile(32, 32)]`"),
             ("gradient", Meta::List(list)) if !list.tokens.is_empty() => {
-                self.gradient.extend(
-                    list.parse_args_with(Punctuated::<Ident, Token![,]>::parse_terminated)?,
-                );
-                return Ok(());
+                attribute.parse_nested_meta(|item| {
+                    match item.path.require_ident()? {
+                        name if name == "by" && item.input.peek(Token![=]) => {
+                            self.backward = Some(item.value()?.parse()?);
+                        }
+                        name if self.gradient.contains(name) => {
+                            bail!(name, "`{name}` is named twice")
+                        }
+                        name => self.gradient.push(name.clone()),
+                    }
+                    Ok(())
+                })?;
+                if self.gradient.is_empty() {
+                    bail!(attribute, "name the parameters, as in `#[gradient(x, by = backward)]`");
+                }
             }
             ("gradient", _) => bail!(attribute, "name the parameters, as in `#[gradient(w, b)]`"),
             (_, Meta::Path(_)) => {}

@@ -1,5 +1,6 @@
 //! A function's generics, parameters and result.
 
+use nestrel_syntax::Gradient;
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::visit::Visit;
@@ -26,6 +27,8 @@ pub struct Signature {
     pub receiver: Option<Receiver>,
     pub params: Vec<Param>,
     pub result: Type,
+    /// Whether the function is the gradient of its body.
+    pub derives: Option<Gradient>,
 }
 
 #[derive(Clone)]
@@ -78,6 +81,7 @@ impl Signature {
             },
             name: signature.ident,
             attributes,
+            derives: None,
             sizes: Vec::new(),
             generics: signature.generics,
         })
@@ -242,6 +246,41 @@ impl Signature {
             Holder::Owned => Ty::Value,
             _ => Ty::Reference,
         }
+    }
+
+    /// The parameters that take part in the gradient that the attributes ask for.
+    pub fn gradient(&self) -> Result<Gradient> {
+        let is_whole = |ty: &Type| {
+            let Type::Path(TypePath { path, .. }) = ty else { return false };
+            self.is_scalar(ty)
+                && !lists("f16 bf16 f32 f64", &last_name(path))
+                && path.get_ident().is_none_or(|it| {
+                    !self.is_bounded_by(it, "Element") || self.is_bounded_by(it, "Integer Bitwise")
+                })
+        };
+        let (mut written, mut named) = (Vec::new(), Vec::new());
+        for (position, Param { ty, sizes, .. }) in self.params.iter().enumerate() {
+            if ty.holder == Holder::Mutable && sizes.is_empty() && !is_whole(&ty.element) {
+                written.push(position);
+            }
+        }
+        for name in &self.attributes.gradient {
+            let Some(position) = self.params.iter().position(|it| it.name == *name) else {
+                bail!(name, "`{}` has no parameter `{name}`", self.name);
+            };
+            let Param { ty, sizes, .. } = &self.params[position];
+            if is_whole(&ty.element) {
+                bail!(name, "`{name}` has no gradient, as it is not made of floats");
+            }
+            if !sizes.is_empty() || self.is_inward(&ty.element) {
+                bail!(
+                    name,
+                    "`{name}` holds references, and has no gradient; pass its arrays one by one"
+                );
+            }
+            named.push(position);
+        }
+        Ok(Gradient { written, named, is_derived: self.attributes.backward.is_none() })
     }
 
     pub fn host_can_call(&self) -> bool {

@@ -49,6 +49,25 @@ fn is_std(path: &syn::Path) -> bool {
     lists("std core alloc", &names[0]) || lists(STD_MODULES, module) && lists(STD_FUNCTIONS, name)
 }
 
+/// For `path::gradient`, a value that stands for the callee. `path` is a kernel or a module, and only
+/// `use path::*` takes both.
+fn gradient_callee(path: &syn::Path, count: usize, spot: Spot) -> Option<TokenStream> {
+    let mut outer = path.clone();
+    outer
+        .segments
+        .pop()
+        .filter(|it| it.value().ident == "gradient" && !outer.segments.is_empty())?;
+    let (private, span) = (quote_spanned!(spot.first=> ::nestrel::__private), spot.first);
+    Some(spot.parenthesised(quote_spanned! {span=> {
+        const NestrelWithGradient: #private::NoKernel = #private::NoKernel;
+        type gradient = #private::NotMarked<#count>;
+        {
+            use #outer *;
+            #private::GradientOf::callee(#private::forever(NestrelWithGradient), #private::any::<&gradient>())
+        }
+    }}))
+}
+
 impl Translator<'_> {
     fn is_trait(&self, ty: &Type) -> bool {
         let Type::Path(ty) = ty else { return false };
@@ -102,6 +121,11 @@ impl Translator<'_> {
             if !is_std(&path.path) {
                 let (slot, turbofish) = (self.slot("twin", spot), &last.arguments);
                 callee.twin = Some(slot.number);
+                if let Some(this) = gradient_callee(&path.path, 0, spot) {
+                    let twin = quote_spanned!(spot.first=> &#this.own_twin #turbofish(&#arguments, &#result));
+                    steps.extend(slot.tie(twin));
+                    return steps;
+                }
                 let (name, twin) =
                     (Ident::new("Callee", spot.first), Ident::new("twin", spot.first));
                 let tie = slot.tie(quote!(&#name::#twin #turbofish(&#arguments, &#result)));
@@ -302,6 +326,9 @@ impl Translator<'_> {
                     bail!(ty, "sizes come from the arguments' shapes; leave this out of `::<..>`");
                 }
             }
+        }
+        if let Some(this) = gradient_callee(&path.path, count, spot) {
+            return Ok(spot.apply(quote_spanned!(spot.first=> #this.call #turbofish), arguments));
         }
         let (stand_in, this) =
             (spot.path("NotMarked"), spot.call_as("any", quote!(&#name), quote!()));

@@ -282,6 +282,10 @@ impl Translator<'_> {
             }),
             params,
             body: code.tree,
+            gradient: match signature.attributes.backward {
+                Some(_) => Some(signature.gradient()?),
+                None => signature.derives.clone(),
+            },
         };
         let code = code.shadow;
         Ok((function, quote!(#shadow #code)))

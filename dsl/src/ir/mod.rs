@@ -11,6 +11,7 @@
 //! Scheduling ends at the *per-thread* level: a host program of [`Launch`]es and copies.
 
 mod eval;
+mod gradient;
 mod index;
 mod monoid;
 mod op;
@@ -23,6 +24,7 @@ mod types;
 mod verify;
 mod visit;
 
+pub use gradient::{Region, WayBack};
 pub use index::{Atom, Index, Term, gcd};
 pub use monoid::{Arithmetic, Fold, Monoid, Rank};
 pub use op::{Math, Op};

@@ -113,6 +113,12 @@ impl Program {
                 let operands = list(places.chain(tile.values.iter().map(Value::to_string)));
                 format!("({}) = {:?}({operands})", list(&tile.results), tile.op)
             }
+            StmtKind::Region(region) => {
+                let pairs = region.arriving.iter().chain(&region.wanted);
+                let pairs =
+                    list(pairs.map(|it| format!("{}: {}", self.label(it.0), self.label(it.1))));
+                format!("region {:?}({pairs})", region.way_back)
+            }
             StmtKind::Barrier => "barrier".into(),
             StmtKind::GridBarrier(_) => "grid barrier".into(),
             StmtKind::Shuffle { var, mode, value, lane } => {

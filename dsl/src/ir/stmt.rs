@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ArrayId, Fold, Index, Op, SiteId, TensorMap, TileStmt, Value, Var};
+use super::{ArrayId, Fold, Index, Op, Region, SiteId, TensorMap, TileStmt, Value, Var};
 use crate::ErrorKind;
 
 pub type Block = Vec<Stmt>;
@@ -103,6 +103,9 @@ pub enum StmtKind {
     /// Stands between two `Barrier`s, with which it waits for every block of the launch. It counts them
     /// in this global `U32`, which starts as zero. The blocks of such a launch all run at once.
     GridBarrier(ArrayId),
+
+    /// Only in a program as it was written.
+    Region(Box<Region>),
 }
 
 impl StmtKind {

@@ -246,6 +246,7 @@ impl<'a> Verifier<'a> {
             Atomic { .. } => inside || !scheduled,
             Check(_) => !(inside && scheduled),
             Fold(_) => !scheduled,
+            Region(_) => self.level == Level::InOrder,
             Print { .. } | Clock(_) => !inside,
             _ => true,
         };
@@ -327,6 +328,10 @@ impl<'a> Verifier<'a> {
                 })?;
                 boolean(&fold.when) && fold.monoid.fits(fold.state.len(), fold.with.len())
             }
+            StmtKind::Region(region) => region.arriving.iter().chain(&region.wanted).all(|pair| {
+                let [array, gradient] = [pair.0, pair.1].map(|it| &self.program[it]);
+                array.ty.is_float() && gradient.ty.is_float() && array.rank() == gradient.rank()
+            }),
             StmtKind::Print { .. } => true,
             StmtKind::Clock(var) => var.ty == Type::F64,
             StmtKind::Launch(launch) => {

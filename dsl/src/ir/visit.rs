@@ -1,6 +1,6 @@
 //! The parts of each statement, listed once so that analyses and rewrites need not match on kinds.
 
-use super::{ArrayId, AtomicOp, Block, Index, Rvalue, Stmt, StmtKind, Value, Var};
+use super::{ArrayId, AtomicOp, Block, Index, Rvalue, Stmt, StmtKind, Value, Var, WayBack};
 
 /// Something that a statement mentions itself, outside its nested blocks.
 #[derive(Clone, Copy, Debug)]
@@ -120,6 +120,20 @@ macro_rules! parts {
                 $visit($Part::Defines(old));
             }
             StmtKind::Barrier => {}
+            StmtKind::Region(region) => {
+                for (array, gradient) in region.arriving.$iter() {
+                    $visit($Part::Reads(array));
+                    $visit($Part::Reads(gradient));
+                }
+                for (array, gradient) in region.wanted.$iter() {
+                    $visit($Part::Reads(array));
+                    $visit($Part::Writes(gradient));
+                }
+                // What a given way back leaves there is taken from there.
+                if region.way_back == WayBack::Given {
+                    region.wanted.$iter().for_each(|it| $visit($Part::Reads($($borrow)+ it.1)));
+                }
+            }
             StmtKind::Tile(tile) => {
                 tile.values.$iter().for_each(|value| $visit($Part::Value(value)));
                 tile.reads.$iter().for_each(|from| access!(from, Reads));
@@ -142,6 +156,7 @@ macro_rules! blocks {
             StmtKind::Repeat(repeat) => [Some($($borrow)+ repeat.body), None],
             StmtKind::Launch(launch) => [Some($($borrow)+ launch.body), None],
             StmtKind::If { then, otherwise, .. } => [Some(then), Some(otherwise)],
+            StmtKind::Region(region) => [Some($($borrow)+ region.forward), Some($($borrow)+ region.backward)],
             _ => [None, None],
         }
         .into_iter()

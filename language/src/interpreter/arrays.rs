@@ -72,6 +72,9 @@ impl Interpreter<'_> {
             return Ok(self.recorder.copy(&to.window, &from.window)?);
         }
         self.recorder.same_shape(&to.window, &from.window);
+        if to.node().first().is_none() {
+            return Ok(());
+        }
         let from =
             if to.window.array == from.window.array { self.duplicate(from)? } else { from.clone() };
         self.each(&[to, &from], &mut |this, [to, from]| {

@@ -106,8 +106,18 @@ impl Interpreter<'_> {
         })
     }
 
-    /// Records the body of the function of the present scope.
+    /// Records the function of the present scope.
     pub fn enter(&mut self, arguments: Vec<Value>) -> Flow<Value> {
+        let tree = self.scope.function.tree;
+        match &tree.gradient {
+            Some(gradient) if gradient.is_derived => self.derived(gradient, arguments),
+            Some(gradient) => self.given(gradient, arguments),
+            None if tree.attributes.iter().any(|it| it == "no_gradient") => self.held(arguments),
+            None => self.body(arguments),
+        }
+    }
+
+    pub fn body(&mut self, arguments: Vec<Value>) -> Flow<Value> {
         let tree = self.scope.function.tree;
         let begin = |this: &mut Self| {
             this.locate(tree.at);

@@ -19,7 +19,7 @@ fn constant(kind: Kind, value: i128) -> Num {
 
 impl Node {
     /// Some array in which a scalar of it lies.
-    fn first(&self) -> Option<(Kind, ArrayId)> {
+    pub fn first(&self) -> Option<(Kind, ArrayId)> {
         match self {
             Self::Scalar(kind, array) => Some((*kind, *array)),
             Self::Axis(.., inner) => inner.first(),

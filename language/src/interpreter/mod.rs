@@ -7,6 +7,7 @@ mod comparisons;
 mod constants;
 mod elements;
 mod expressions;
+mod gradients;
 mod intrinsics;
 mod loops;
 mod messages;

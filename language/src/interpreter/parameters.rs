@@ -20,7 +20,8 @@ pub fn attributes_of(function: &tree::Function) -> Attributes {
         "deterministic" => all.deterministic(),
         "fast_math" => all.fast_math(),
         "tf32" => all.tf32(),
-        _ => all.parallel(),
+        "parallel" => all.parallel(),
+        _ => all,
     })
 }
 
@@ -197,9 +198,10 @@ impl Interpreter<'_> {
                         } else {
                             format!("{name}.{axis}")
                         };
-                        shape.push(match extent {
-                            Some(extent) => self.index(&extent.value)?,
-                            None => self.recorder.size(&open)?.index(),
+                        shape.push(match (extent, self.partner(&all)) {
+                            (Some(extent), _) => self.index(&extent.value)?,
+                            (None, Some(partner)) => partner.window.shape[axis].clone(),
+                            (None, None) => self.recorder.size(&open)?.index(),
                         });
                     }
                     self.locate(param.at);

@@ -17,6 +17,10 @@ pub fn any<T>() -> T {
     loop {}
 }
 
+pub fn forever<T>(_: T) -> &'static T {
+    any()
+}
+
 pub fn like<T>(_: &T, value: T) -> T {
     value
 }
@@ -138,6 +142,41 @@ pub fn function(tree: &'static [u8], slots: usize) -> Function {
     Function { tree, facts: vec![Fact::default(); slots] }
 }
 
+/// The twin of a function, with that of its way back as its last fact.
+pub struct Given<F, B>(Pair<F, B>);
+
+impl<F: Twin, B: Twin> Twin for Given<F, B> {
+    fn source() -> Option<Source> {
+        F::source().map(|_| -> Source {
+            || {
+                let mut function = F::source().expect("it has been found before")();
+                function.facts.push(Fact { source: B::source(), ..Fact::default() });
+                function
+            }
+        })
+    }
+}
+
+pub fn given<F: Twin, B: Twin>(_: F, _: B) -> Given<F, B> {
+    Given(Pair(slot(), slot()))
+}
+
+/// What `path::gradient` means, where `path` is this kernel, or else a module that has `M`.
+pub trait GradientOf<M> {
+    type Callee;
+
+    fn callee(&self, _: &M) -> &Self::Callee {
+        any()
+    }
+}
+
+/// Stands where a path names no kernel with a gradient.
+pub struct NoKernel;
+
+impl<M> GradientOf<M> for NoKernel {
+    type Callee = M;
+}
+
 /// Gives the type in `Type::function`, whose arguments may be left out.
 pub trait Owner {
     fn nestrel_owner<'a>() -> &'a Self {
@@ -171,6 +210,10 @@ macro_rules! not_marked {
             #[allow(clippy::too_many_arguments)]
             pub fn call<R, $($argument),*>(&self, $(_: $argument),*) -> R where (R,): Marked {
                 any()
+            }
+
+            pub fn own_twin(&self, _: &dyn Anything, _: &dyn Anything) -> Unmarked {
+                Unmarked
             }
         }
     )*};

@@ -1,8 +1,7 @@
 //! The state of one call.
 
-use cudarc::driver::sys::CUtensorMap;
-
 use super::plan::{LaunchPlan, Operand};
+use crate::backend::cuda::EncodedMap;
 use crate::memory::Block;
 
 #[derive(Default)]
@@ -14,7 +13,7 @@ pub struct Frame {
     /// The addresses of a launch's arguments, kept here so that a launch allocates nothing.
     pointers: Vec<usize>,
     /// On a GPU, the tensor maps of the launch that is being made.
-    pub maps: Vec<CUtensorMap>,
+    pub maps: Vec<EncodedMap>,
 }
 
 /// An array during a call.

@@ -7,6 +7,7 @@ use nestrel_dsl::Result;
 
 use super::{Block, Side, Span, transfer};
 use crate::backend::MemoryKind;
+use crate::dlpack::Loan;
 use crate::lock;
 use crate::stream::Stream;
 
@@ -18,6 +19,8 @@ pub struct Allocation {
     pub home: Arc<Stream>,
     pub kind: MemoryKind,
     block: Block,
+    /// The tensor that owns the block, if we do not.
+    loan: Option<Loan>,
     /// The streams that may have work left on it: the last to write, and then its readers since.
     users: Mutex<Vec<Arc<Stream>>>,
     /// A bit for each of the users, so that the usual case takes no lock.
@@ -38,8 +41,24 @@ impl Allocation {
             MemoryKind::Device => home.pool.take(home, bytes)?,
             _ => Block { address: home.reserve(kind, bytes)?, bytes },
         };
+        Ok(Self::of(home, kind, block, None))
+    }
+
+    pub fn lent(home: &Arc<Stream>, address: u64, loan: Loan) -> Arc<Self> {
+        Self::of(home, MemoryKind::Device, Block { address, bytes: 0 }, Some(loan))
+    }
+
+    fn of(home: &Arc<Stream>, kind: MemoryKind, block: Block, loan: Option<Loan>) -> Arc<Self> {
         let (users, mask) = (Mutex::new(vec![home.clone()]), AtomicU64::new(bit(home)));
-        Ok(Arc::new(Self { home: home.clone(), kind, block, users, mask, recorded: false.into() }))
+        Arc::new(Self {
+            home: home.clone(),
+            kind,
+            block,
+            loan,
+            users,
+            mask,
+            recorded: false.into(),
+        })
     }
 
     /// The device's one copy of a table.
@@ -113,7 +132,9 @@ impl Drop for Allocation {
     /// Only a broken context fails here, and it takes its memory with it.
     fn drop(&mut self) {
         let Block { address, bytes } = self.block;
-        if self.kind == MemoryKind::Device {
+        if let Some(loan) = &self.loan {
+            let _ = self.acquire(&self.home, true).and_then(|()| loan.hand_back(&self.home));
+        } else if self.kind == MemoryKind::Device {
             if self.acquire(&self.home, true).is_ok() {
                 self.home.pool.give(&*self.home.backend, Block { address, bytes });
             }

@@ -191,6 +191,13 @@ impl Keyer<'_> {
                 self.effect("clock", var.ty);
                 self.values.insert(*var, node("time", self.count));
             }
+            StmtKind::Region(region) => {
+                let [arriving, wanted] = [&region.arriving, &region.wanted].map(|pairs| {
+                    Vec::from_iter(pairs.iter().map(|it| (self.array(it.0), self.array(it.1))))
+                });
+                self.effect("region", (region.way_back, (arriving, wanted)));
+                self.epochs.extend(region.wanted.iter().map(|it| (it.1, self.count)));
+            }
             // No source holds these.
             _ => self.effect("scheduled", stmt.clone()),
         }

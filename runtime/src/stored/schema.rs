@@ -47,6 +47,7 @@ records! {
     Access { array, index }
     Loop { var, name, count, body, mapping, hints }
     Fold { monoid, state, with, when }
+    Region { way_back, forward, backward, arriving, wanted }
     Rank { least, or_equal }
     Repeat { var, limit, stop, body }
     Fault { kind, text }
@@ -75,8 +76,9 @@ choices! {
         12 LoadVector { vars, from, mask }, 13 StoreVector { to, values },
         14 Atomic { old, op, to, value }, 15 Barrier, 16 Shuffle { var, mode, value, lane },
         17 Print { format, values, to_stderr }, 18 Clock(var), 19 Tile(tile), 20 Fold(fold),
-        21 GridBarrier(word),
+        21 GridBarrier(word), 22 Region(region),
     }
+    WayBack { 0 Derived, 1 Given, 2 Held, 3 Again }
     Monoid { 0 Op(op), 1 Restarting(op), 2 Last, 3 Best(rank), 4 Affine(order), 5 Rescaled(function) }
     TileOp {
         0 StartCopy { length }, 1 CommitCopies, 2 AwaitCopies { pending }, 3 Publish,

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
-use std::process::Command;
+use std::process::{Command, Stdio};
 
+use rayon::prelude::*;
 use tempfile::tempdir;
 
 use crate::harness::Outcome;
@@ -27,17 +28,22 @@ fn texts(folder: &Path, suffix: &str) -> std::io::Result<BTreeSet<String>> {
     wanted.map(fs::read_to_string).collect()
 }
 
-/// Runs `mlir-opt` once, on all the modules of one stage.
+/// Runs `mlir-opt` on all the modules of one stage, many at a time.
 fn stock_mlir_takes(folder: &Path, stage: &str, passes: &[&str]) -> Outcome {
     let modules = Vec::from_iter(texts(folder, &format!(".{stage}.mlir"))?);
     assert!(modules.len() > 100, "only {} modules of the {stage} stage", modules.len());
-    let all = folder.join("modules");
-    fs::write(&all, modules.join("\n// -----\n"))?;
-    let mut command = Command::new(MLIR_OPT);
-    command.arg(all).args(["--split-input-file", "--mlir-diagnostic-verbosity-level=errors", "-o"]);
-    let output = command.arg(folder.join("output")).args(passes).output()?;
-    assert!(output.status.success(), "{stage}: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(())
+    let run = |modules: &[String]| {
+        let all = tempfile::NamedTempFile::new_in(folder)?;
+        fs::write(&all, modules.join("\n// -----\n"))?;
+        let mut command = Command::new(MLIR_OPT);
+        command
+            .arg(all.path())
+            .args(["--split-input-file", "--mlir-diagnostic-verbosity-level=errors"]);
+        let output = command.args(passes).stdout(Stdio::null()).output()?;
+        assert!(output.status.success(), "{stage}: {}", String::from_utf8_lossy(&output.stderr));
+        std::io::Result::Ok(())
+    };
+    Ok(modules.par_chunks(64).try_for_each(run)?)
 }
 
 host_tests! {
@@ -82,7 +88,7 @@ host_tests! {
         let mut errors = texts(dump.path(), ".error")?;
         errors.retain(|error| !error.contains("install the CUDA toolkit"));
         assert_eq!(errors, BTreeSet::new());
-        for stage in ["affine", "tiled", "gpu", "nvvm"] {
+        for stage in ["affine", "tiled", "nvvm"] {
             stock_mlir_takes(dump.path(), stage, &[])?;
         }
         stock_mlir_takes(dump.path(), "gpu", &[TO_PTX])?;

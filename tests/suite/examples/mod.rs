@@ -8,6 +8,8 @@ pub mod pipeline;
 pub mod plate;
 #[path = "../../../examples/tracer/scene.rs"]
 pub mod scene;
+#[path = "../../../examples/sources/search.rs"]
+mod search;
 #[path = "../../../examples/conjugate_gradients/solver.rs"]
 pub mod solver;
 mod train;
@@ -106,6 +108,19 @@ device_tests! {
 
     fn equalise(device) {
         [[1, 1], [131, 67]].into_iter().try_for_each(|size| enhances(device, size))?;
+    }
+}
+
+device_tests! {
+    ["cpu", "cuda"]
+
+    fn sources(device) {
+        let truth = search::heated(32);
+        let (measured, _) = plate::simulate(device, &truth, search::steps(32))?;
+        let found = search::search(device, &measured, 1000)?;
+        search::check(&truth, &found)?;
+        assert!(search::check(&truth, &measured).is_err());
+        assert_eq!(search::picture(device, [&truth, &measured, &found])?.dimensions(), (96, 32));
     }
 }
 

@@ -1,9 +1,9 @@
 //! The training example. `NESTREL_MNIST` names a folder with the training set, for a whole run.
 
-#[path = "../../../examples/train/backward.rs"]
-mod backward;
 #[path = "../../../examples/train/descent.rs"]
 pub mod descent;
+#[path = "../../../examples/train/loss.rs"]
+mod loss;
 #[path = "../../../examples/train/mnist.rs"]
 mod mnist;
 
@@ -13,7 +13,7 @@ use nestrel::prelude::*;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use self::backward::{LAYERS, PARAMETERS, loss_and_gradient};
+use self::loss::{LAYERS, PARAMETERS};
 use self::mnist::Examples;
 use crate::compiler::lenet::{idx, network, plain, weights};
 
@@ -48,7 +48,7 @@ device_tests! {
         // A bias of zero would put blank paper on the corner of the ReLU.
         LAYERS.iter().for_each(|&[_, bias, end]| parameters[bias..end].fill(0.05));
         let (images, mut gradient) = (idx::to_input(&examples.pixels), vec![f32::NAN; PARAMETERS]);
-        let loss = loss_and_gradient(device, &images.shaped([3, 1, 28, 28])?, &examples.labels, &parameters, &mut gradient)?;
+        let loss = loss::loss::gradient(device, &images.shaped([3, 1, 28, 28])?, &examples.labels, 3.0, &parameters, &mut gradient)?;
         assert!((f64::from(loss) - plain_loss(&parameters, &examples)).abs() < 1e-5);
 
         for tensor in LAYERS.into_iter().flat_map(|[weight, bias, end]| [weight..bias, bias..end]) {

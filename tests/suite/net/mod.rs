@@ -6,6 +6,7 @@
 
 mod arguments;
 pub mod corpus;
+mod gradients;
 mod mutate;
 mod retype;
 

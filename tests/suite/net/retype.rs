@@ -23,6 +23,11 @@ pub fn computation(program: &mut Program, random: &mut SmallRng) -> String {
     let types = program.signature.arrays().map(|(array, _)| program[array].ty);
     let from = types.filter(|ty| matches!(ty, I32 | F32 | F64)).choose(random);
     let (Some(from), Some(&to)) = (from, COMPUTED.choose(random)) else { return String::new() };
+    replace(program, from, to)
+}
+
+/// Computes in `to` whatever is computed in `from`, where that can be done.
+pub fn replace(program: &mut Program, from: Type, to: Type) -> String {
     let var = |var: &mut Var| var.ty = if var.ty == from { to } else { var.ty };
     // Such a parameter would be a size of its own.
     let has_scalar = program.signature.vars().any(|var| var.ty == from);

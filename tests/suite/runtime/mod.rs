@@ -6,6 +6,7 @@ mod buffers;
 mod cache;
 mod calls;
 mod devices;
+mod dlpack;
 mod graphs;
 mod interop;
 mod kernels;

@@ -1,6 +1,6 @@
 """The references and the peers of the group `programs`, by the names in ../../programs."""
 
-from . import attention, dependent, irregular, models, ordinary, products, regular
+from . import attention, dependent, gradients, irregular, models, ordinary, products, regular
 
 PROGRAMS = {
     **regular.PROGRAMS,
@@ -10,4 +10,5 @@ PROGRAMS = {
     **dependent.PROGRAMS,
     **products.PROGRAMS,
     **ordinary.PROGRAMS,
+    **gradients.PROGRAMS,
 }

@@ -8,6 +8,7 @@ pub mod convolutions;
 pub mod dense;
 pub mod fourier;
 pub mod gpt2;
+pub mod gradients;
 pub mod graphs;
 pub mod grids;
 pub mod llama;

@@ -37,7 +37,9 @@ impl Emitter<'_> {
                 emit!(self, "cf.assert {holds}, {}", quoted(&check.fault.text.join("_")));
             }
             StmtKind::Atomic { old, op, to, value } => self.atomic(*old, *op, to, *value),
-            StmtKind::Fold(_) => unreachable!("folds are written out before anything is emitted"),
+            StmtKind::Fold(_) | StmtKind::Region(_) => {
+                unreachable!("these are written out before anything is emitted")
+            }
             StmtKind::Barrier => emit!(self, "gpu.barrier"),
             StmtKind::GridBarrier(word) => self.grid_barrier(*word),
             StmtKind::Shuffle { var, mode, value, lane } => self.shuffle(*var, *mode, *value, lane),

@@ -3,11 +3,11 @@
 //! Every jump is an exit from a block: `break` leaves one around a loop, `continue` one inside it,
 //! and `return` one around the function. A block's value waits in temporaries of rank 0.
 
-use super::lower::Item;
+use super::lower::{Item, lower};
 use super::{Function, Kind, Message, Num, Recorder, Steps, combined, refuse};
 use crate::ir::{
-    Access, Array, ArrayId, FloatMode, Hints, Index, Loop, MAX_COUNT, MAX_NESTING, Mapping, Op,
-    Repeat, SiteId, Space, Stmt, StmtKind, Type, Value,
+    Access, Array, ArrayId, Block, FloatMode, Hints, Index, Loop, MAX_COUNT, MAX_NESTING, Mapping,
+    Op, Repeat, SiteId, Space, Stmt, StmtKind, Type, Value,
 };
 use crate::{ErrorKind, Result};
 
@@ -42,6 +42,7 @@ enum Role {
         condition: Value,
         then: Vec<Item>,
     },
+    Apart,
     /// `stop` exists once an exit crosses the loop.
     Loop {
         header: Loop,
@@ -175,6 +176,16 @@ impl Recorder {
     pub fn begin_block(&mut self) -> Result<Target> {
         self.enter(Role::Block { slots: None })?;
         Ok(self.depth())
+    }
+
+    /// Starts statements that no exit leaves, and that [`Recorder::end_apart`] hands to the caller.
+    pub fn begin_apart(&mut self) -> Result<()> {
+        self.enter(Role::Apart)
+    }
+
+    pub fn end_apart(&mut self) -> Block {
+        let items = self.leave().items;
+        lower(&mut self.program, items)
     }
 
     /// The position of the innermost open construct.

@@ -44,6 +44,11 @@ impl Window {
         Self { kind, array, name, shape, path: Vec::new() }
     }
 
+    /// Whether it is all of its array, in that shape.
+    pub fn is_whole(&self) -> bool {
+        self.path.is_empty()
+    }
+
     fn then(&self, step: Step, shape: Vec<Index>) -> Result<Self> {
         if let (Some((last, before)), Step::Slice(inner)) = (self.path.split_last(), &step)
             && let Step::Slice(outer) = &**last

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use cudarc::driver::{CudaStream, result, sys};
 use nestrel_dsl::Result;
 
-use super::{Checked, LONGEST_PITCH, bind, enter};
+use super::{Checked, LONGEST_PITCH, bind, enter, newer};
 use crate::backend::Rows;
 use crate::graph::Step;
 
@@ -33,15 +33,7 @@ struct Chain {
     lets_start: bool,
 }
 
-/// The edge to a launch that may start once the one before lets it.
-const PROGRAMMATIC: sys::CUgraphEdgeData = sys::CUgraphEdgeData {
-    from_port: sys::CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC as u8,
-    to_port: 0,
-    type_: sys::CUgraphDependencyType::CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC as u8,
-    reserved: [0; 5],
-};
-
-/// Those came with CUDA 12.3.
+/// Edges to launches that may start early came with CUDA 12.3.
 fn has_programmatic_edges() -> bool {
     let mut version = 0;
     // SAFETY: the call only writes the number.
@@ -115,18 +107,22 @@ impl Chain {
                     of.plan.launches[grid.position].overlaps && has_programmatic_edges();
                 // SAFETY: the driver copies the arguments, which lie in `frame`.
                 self.link(|node, graph, before, count| unsafe {
-                    match sys::cuGraphAddKernelNode_v2(node, graph, before, count, &launch) {
+                    match newer::cuGraphAddKernelNode_v2(node, graph, before, count, &launch) {
                         sys::CUresult::CUDA_SUCCESS if is_cooperative => {
-                            let attribute =
-                                sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_COOPERATIVE;
-                            sys::cuGraphKernelNodeSetAttribute(
+                            newer::cuGraphKernelNodeSetAttribute(
                                 *node,
-                                attribute,
-                                &sys::CUlaunchAttributeValue { cooperative: 1 },
+                                newer::COOPERATIVE,
+                                &newer::ON,
                             )
                         }
                         sys::CUresult::CUDA_SUCCESS if let Some(earlier) = earlier => {
-                            sys::cuGraphAddDependencies_v2(graph, &earlier, node, &PROGRAMMATIC, 1)
+                            newer::cuGraphAddDependencies_v2(
+                                graph,
+                                &earlier,
+                                node,
+                                &newer::PROGRAMMATIC_EDGE,
+                                1,
+                            )
                         }
                         outcome => outcome,
                     }

@@ -3,6 +3,7 @@
 mod graph;
 mod maps;
 mod module;
+mod newer;
 mod open;
 
 use std::ffi::c_void;
@@ -15,6 +16,7 @@ use cudarc::driver::{CudaContext, CudaStream, DriverError, result};
 pub use graph::Graph;
 pub use module::Module;
 use nestrel_dsl::{Error, ErrorKind, Result};
+pub use newer::EncodedMap;
 pub use open::{count, describe, driver_version, open};
 
 use super::{Backend, Mark, MemoryKind, Rows};
@@ -75,6 +77,23 @@ pub fn follow(stream: &CudaStream, other: &CudaStream) -> Result<()> {
     unsafe { sys::cuStreamWaitEvent(enter(stream)?, event.handle, 0) }.or_fail("join two streams")
 }
 
+/// Orders a stream of the same context that is not ours: after `ours` if `is_later`, or else before it.
+///
+/// # Safety
+/// `theirs` must be live, or the handle of a default stream.
+pub unsafe fn order(ours: &CudaStream, theirs: *mut c_void, is_later: bool) -> Result<()> {
+    let (own, theirs) = (enter(ours)?, theirs.cast());
+    if own == theirs {
+        return Ok(());
+    }
+    let (first, second) = if is_later { (own, theirs) } else { (theirs, own) };
+    // SAFETY: the caller's promise, and an event may be destroyed while a stream waits for it.
+    unsafe {
+        let event = Event::record_on(ours, first, false)?;
+        sys::cuStreamWaitEvent(second, event.handle, 0).or_fail("join two streams")
+    }
+}
+
 pub struct Event {
     handle: sys::CUevent,
     context: Arc<CudaContext>,
@@ -85,11 +104,17 @@ unsafe impl Send for Event {}
 
 impl Event {
     fn record(stream: &CudaStream, timed: bool) -> Result<Self> {
+        // SAFETY: the stream is live.
+        unsafe { Self::record_on(stream, enter(stream)?, timed) }
+    }
+
+    /// # Safety
+    /// `queue` must be a live stream of the context of `stream`, which is the current one.
+    unsafe fn record_on(stream: &CudaStream, queue: sys::CUstream, timed: bool) -> Result<Self> {
         let flags = match timed {
             true => sys::CUevent_flags::CU_EVENT_DEFAULT,
             false => sys::CUevent_flags::CU_EVENT_DISABLE_TIMING,
         };
-        let queue = enter(stream)?;
         let handle = result::event::create(flags).or_fail("make an event")?;
         let event = Self { handle, context: stream.context().clone() };
         // SAFETY: both handles are live, and of one context.
@@ -105,9 +130,11 @@ impl Event {
 
     pub fn since(&self, start: &Self) -> Result<Duration> {
         self.wait()?;
+        let mut milliseconds = 0.0;
         // SAFETY: both handles are live.
-        let milliseconds = unsafe { result::event::elapsed(start.handle, self.handle) };
-        Ok(Duration::from_secs_f64(f64::from(milliseconds.or_fail("read a timer")?.max(0.0)) / 1e3))
+        unsafe { newer::cuEventElapsedTime(&mut milliseconds, start.handle, self.handle) }
+            .or_fail("read a timer")?;
+        Ok(Duration::from_secs_f64(f64::from(milliseconds.max(0.0)) / 1e3))
     }
 }
 

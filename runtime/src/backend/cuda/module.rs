@@ -9,6 +9,7 @@ use cudarc::driver::{CudaContext, result};
 use nestrel_dsl::{Error, ErrorKind, Gpu, Image, Result};
 use rustc_hash::FxHashMap;
 
+use super::newer::{self, KernelNode, Shape};
 use super::{Checked, bind, enter};
 use crate::backend::{Code, Grid};
 use crate::host::{Frame, LaunchPlan, Loaded, Plan};
@@ -105,12 +106,7 @@ impl Module {
 
     /// Holds a launch against the limits, and describes it with pointers into `frame`.
     #[inline]
-    pub(super) fn prepare(
-        &self,
-        of: &Loaded,
-        grid: Grid,
-        frame: &mut Frame,
-    ) -> Result<sys::CUDA_KERNEL_NODE_PARAMS> {
+    pub(super) fn prepare(&self, of: &Loaded, grid: Grid, frame: &mut Frame) -> Result<KernelNode> {
         let (func, registers) = self.functions[grid.position];
         let launch = &of.plan.launches[grid.position];
         let (Grid { blocks, shared_bytes, .. }, threads) = (grid, launch.launch.threads);
@@ -120,19 +116,17 @@ impl Module {
             bind(&self.context)?;
             frame.maps.push(super::maps::encode(map, frame)?);
         }
-        Ok(sys::CUDA_KERNEL_NODE_PARAMS {
-            func,
-            gridDimX: blocks as u32,
-            gridDimY: 1,
-            gridDimZ: 1,
-            blockDimX: threads,
-            blockDimY: 1,
-            blockDimZ: 1,
-            sharedMemBytes: shared_bytes as u32,
-            kernelParams: frame.arguments(launch).as_mut_ptr().cast(),
+        Ok(KernelNode {
+            function: func,
+            grid: Shape {
+                blocks: [blocks as u32, 1, 1],
+                threads: [threads, 1, 1],
+                shared_bytes: shared_bytes as u32,
+            },
+            arguments: frame.arguments(launch).as_mut_ptr().cast(),
             extra: null_mut(),
-            kern: null_mut(),
-            ctx: null_mut(),
+            kernel: null_mut(),
+            context: null_mut(),
         })
     }
 
@@ -186,14 +180,9 @@ fn load_image(form: &str, bytes: &[u8]) -> Result<sys::CUmodule> {
 impl Code for Module {
     unsafe fn launch(&self, on: &Stream, of: &Loaded, grid: Grid, frame: &mut Frame) -> Result<()> {
         let Some(stream) = on.backend.cuda() else { unreachable!("code runs on its own device") };
-        let sys::CUDA_KERNEL_NODE_PARAMS {
-            func,
-            gridDimX: blocks,
-            blockDimX: threads,
-            sharedMemBytes: shared,
-            kernelParams: arguments,
-            ..
-        } = self.prepare(of, grid, frame)?;
+        let KernelNode { function: func, grid: shape, arguments, .. } =
+            self.prepare(of, grid, frame)?;
+        let Shape { blocks: [blocks, ..], threads: [threads, ..], shared_bytes: shared } = shape;
         let stream = enter(stream)?;
         // SAFETY: the caller's promise. The driver copies the arguments before it returns.
         unsafe {
@@ -202,16 +191,13 @@ impl Code for Module {
                     func, blocks, 1, 1, threads, 1, 1, shared, stream, arguments,
                 ),
                 false if grid.is_early => {
-                    let mut early = sys::CUlaunchAttribute {
-                        id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                        pad: [0; 4],
-                        value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+                    let early = newer::Attribute {
+                        id: newer::PROGRAMMATIC_STREAM_SERIALIZATION,
+                        value: newer::ON,
                     };
-                    let config = sys::CUlaunchConfig {
-                        gridDimX: blocks, gridDimY: 1, gridDimZ: 1, blockDimX: threads, blockDimY: 1, blockDimZ: 1,
-                        sharedMemBytes: shared, hStream: stream, attrs: &mut early, numAttrs: 1,
-                    };
-                    sys::cuLaunchKernelEx(&config, func, arguments, null_mut())
+                    let config =
+                        newer::Config { grid: shape, stream, attributes: &early, count: 1 };
+                    newer::cuLaunchKernelEx(&config, func, arguments, null_mut())
                 }
                 false => sys::cuLaunchKernel(
                     func,

@@ -16,11 +16,15 @@ fn no_device(message: impl ToString) -> Error {
     Error::new(ErrorKind::NoDevice, message.to_string())
 }
 
-/// cudarc panics where the library is missing, so it is looked for first.
-fn driver_is_installed() -> bool {
+pub fn driver() -> Option<&'static libloading::Library> {
     static FOUND: OnceLock<Option<libloading::Library>> = OnceLock::new();
     // SAFETY: the driver's initialisers have no preconditions, and it is never unloaded.
-    FOUND.get_or_init(|| unsafe { libloading::Library::new(LIBRARY) }.ok()).is_some()
+    FOUND.get_or_init(|| unsafe { libloading::Library::new(LIBRARY) }.ok()).as_ref()
+}
+
+/// cudarc panics where the library is missing, so it is looked for first.
+fn driver_is_installed() -> bool {
+    driver().is_some()
 }
 
 /// The newest CUDA that the driver supports, as in 12080 for 12.8.

@@ -1,5 +1,11 @@
 //! Gradients agree with central differences of the same function in plain Rust.
 
+mod calls;
+mod edges;
+mod layers;
+mod memory;
+mod schedules;
+
 use nestrel::prelude::*;
 use nestrel::{Arg, Kernel};
 
@@ -187,6 +193,96 @@ functions! {
         x.iter().zip(at).filter(|it| it.1 % 2 == 0).map(|it| it.0 * it.0).reduce(f64::min).unwrap_or(0.0)
     }
 
+    finds_extremes(x, at, y) {
+        let (mut top, mut least) = (y.first().copied().unwrap_or(0.0), f64::NAN);
+        for i in 0..x.len() {
+            let (mut near, mut running) = (0.1, -1.0f64);
+            for j in 0..x.len() {
+                if at[j] % 3 != 0 {
+                    least = (x[i] * x[j] - y[j] * 0.01).min(least);
+                }
+                top = top.max(x[i] - 0.5 * x[j]);
+                near = f64::max(near, x[j] * y[i]);
+                running = running.max(x[j]);
+                y[i] += 0.01 * running * f64::from(j == i);
+            }
+            y[i] = near;
+        }
+        top * top + least.max(-9.0)
+    }
+
+    takes_many_steps(x, at, y) {
+        let (n, mut energy) = (y.len(), 0.0);
+        for t in 0..n + 8 {
+            let old = y.to_vec();
+            for i in 0..n {
+                y[i] += 0.1 * (old[(i + 1) % n] * x[i] - old[i]).sin() + 0.001 * t as f64;
+                energy += old[i] * old[i];
+            }
+        }
+        for i in 0..n {
+            let mut z = y[i];
+            for _ in 0..40 {
+                z += 0.05 * (z * x[i]).cos();
+            }
+            y[i] = z;
+        }
+        0.01 * energy
+    }
+
+    steps_until_done(x, at, y) {
+        let mut time = 0.0;
+        while time < 0.3 * y.len() as f64 {
+            let speed = y.iter().fold(1.0, |top: f64, y| top.max(y.abs()));
+            time += 0.11 / speed;
+            for i in 0..y.len() {
+                y[i] += (x[i] - y[i] * y[at[i] as usize].abs()).tanh() * 0.11 / speed;
+            }
+        }
+        time
+    }
+
+    weighs_every_pair(x, at, y) {
+        for i in 0..x.len() {
+            let mut weights = vec![0.0; x.len()];
+            for j in 0..=i {
+                weights[j] = (x[i] * x[j]).exp();
+            }
+            let total: f64 = weights.iter().sum();
+            y[i] = y[i] * 0.5 + (0..=i).map(|j| weights[j] * x[at[j] as usize]).sum::<f64>() / total;
+        }
+        0.0
+    }
+
+    convolves(x, at, y) {
+        let (n, old) = (x.len(), y.to_vec());
+        for i in 0..n {
+            y[i] = x[i.saturating_sub(1)] * x[(i + 2).min(n - 1)];
+            for p in 0..n.min(5) {
+                if i + p >= 2 && i + p < n + 2 {
+                    y[i] += old[i + p - 2] * x[p];
+                }
+            }
+        }
+        for i in 0..n / 3 {
+            for p in 0..3 {
+                y[i] += x[2 * i + p] * old[n - 1 - i - p];
+            }
+        }
+        0.0
+    }
+
+    nests_deeply(x, at, y) {
+        let n = y.len().min(2);
+        for a in 0..n { for b in 0..n { for c in 0..n { for d in 0..n { for e in 0..n {
+            for f in 0..n { for g in 0..n { for h in 0..n { for i in 0..n {
+                let to = a + b + c + d + e + f + g + h + i;
+                y[to] = (y[to] + x[a + 2 * i]).sin();
+            } } } }
+        } } } } }
+        0.0
+    }
+
     uses_vectors(x, at, y) {
         use nestrel::glam::dvec3;
         for i in 2..x.len() {
@@ -257,13 +353,5 @@ device_tests! {
         for (names, why) in [(&["z"][..], "no parameter `z`"), (&["at"], "not made of floats"), (&["x", "x"], "twice"), (&[], "needs the name")] {
             assert!(looks_up::kernel().gradient(names).unwrap_err().to_string().contains(why));
         }
-    }
-}
-
-host_tests! {
-    fn a_parallel_kernel_has_a_parallel_gradient() {
-        let kernel = squares::kernel::<f32>().gradient(&["w", "b"])?;
-        let explanation = kernel.explain(&Device::simulator(), &[("N", 100_000), ("K", 512)])?;
-        assert!(explanation.serial_loops().is_empty(), "{explanation}");
     }
 }

@@ -1,7 +1,13 @@
 //! Gradients.
 
-use super::on_compiler_thread;
 use crate::{Kernel, Result};
+
+/// Gives `value`, which a gradient takes for a constant.
+#[crate::helper]
+#[no_gradient]
+pub fn constant<T>(value: T) -> T {
+    value
+}
 
 impl Kernel {
     /// The kernel that does all that this one does, and gives its gradient for the parameters `names`.
@@ -15,11 +21,8 @@ impl Kernel {
     /// [`ErrorKind::Compile`](crate::ErrorKind::Compile), for a name that is no parameter of floats, or with
     /// the line of what cannot be differentiated.
     pub fn gradient(&self, names: &[&str]) -> Result<Self> {
-        let source = &self.shared()?.program;
-        on_compiler_thread(|| {
-            let kernel = Self::from_program(nestrel_codegen::gradient(source, names));
-            kernel.shared()?;
-            Ok(kernel)
-        })
+        let kernel = Self::from_program(self.shared()?.source().with_gradient(names));
+        kernel.shared()?;
+        Ok(kernel)
     }
 }
