@@ -6,19 +6,6 @@ readonly CONDA_MLIR=mlir=22.1.0
 readonly CONDA_PACKAGES=(llvmdev=22.1.0 libclang=22.1.0 clang-22=22.1.0
     libstdcxx-devel_linux-64 libxml2-devel zlib zstd-static)
 
-# create_environment PREFIX: with the user's installer, or else with conda's own library from PyPI.
-create_environment() {
-    local installer options=(--quiet --yes --prefix "$1" --override-channels --channel conda-forge)
-    if installer=$(command -v micromamba || command -v mamba || command -v conda); then
-        "$installer" create "${options[@]}" "${CONDA_PACKAGES[@]}" &&
-            "$installer" install "${options[@]}" --no-deps "$CONDA_MLIR"
-        return
-    fi
-    fetch_wheels "Install micromamba." "$STAGE/rattler" py-rattler
-    PYTHONPATH="$STAGE/rattler" python3 "$SCRIPTS/conda_forge.py" "$1" "$STAGE/packages" \
-        "$CONDA_MLIR" "${CONDA_PACKAGES[@]}"
-}
-
 # install_from_conda PREFIX
 install_from_conda() {
     local library
@@ -27,9 +14,12 @@ install_from_conda() {
 
     say "installing MLIR 22 in $1, from conda-forge"
     make_stage
+    fetch_wheels "Install Python 3 with pip." "$STAGE/rattler" py-rattler
     # An environment cannot be moved, so a file in it says when it is whole.
     rm -rf "$1"
-    create_environment "$1" >&2 || fail "conda-forge's packages could not be installed." "Check the network, and try again."
+    PYTHONPATH="$STAGE/rattler" python3 "$SCRIPTS/conda_forge.py" "$1" "$STAGE/packages" \
+        "$CONDA_MLIR" "${CONDA_PACKAGES[@]}" >&2 ||
+        fail "conda-forge's packages could not be installed." "Check the network, and try again."
 
     # With only the static forms to link, a program needs nothing of this folder to run.
     rm -f "$1"/lib/lib{stdc++,z,zstd,gcc_s}.so
