@@ -153,7 +153,7 @@ impl Compilation {
                     Context { choices: Choices::portable(), ..Context::new(target, assumptions) };
                 module_after(&self.source, context, &ALL, true)?
             }
-            (Stage::Gpu, _) => emit::whole_module(program, &mut self.facts(), true),
+            (Stage::Gpu, _) => emit::finished_module(program, &mut self.facts()),
             (Stage::Nvvm, Some(gpu)) => return Ok(nvptx::nvvm(&device_module(), gpu)?.into()),
             (Stage::Ptx, Some(gpu)) => return Ok(nvptx::ptx(&device_module(), gpu)?.into()),
             (Stage::Cubin, Some(gpu)) => {

@@ -112,7 +112,7 @@ impl Emitter<'_> {
             _ => (format!("{} = ", list(&results)), format!(" iter_args({pairs}) -> ({types})")),
         };
         // The stock GPU pipeline lowers `scf` first, which leaves an `affine.for` around it malformed.
-        let is_stranded = self.launches && self.side == Side::Host;
+        let is_stranded = self.has_device && self.side == Side::Host;
         let bound = self.affine_map(&each.count).filter(|_| !is_stranded);
         let (dialect, width) = if let Some(bound) = bound {
             let bound = each.count.as_constant().map_or(bound, |count| count.to_string());

@@ -23,14 +23,22 @@ type Wanted<'a> = &'a dyn Fn(&str) -> bool;
 /// The program as one function, after its tables and the kernels that it launches, if any. If
 /// `flat`, its accesses have been flattened.
 pub fn whole_module(program: &Program, facts: &mut Facts, flat: bool) -> String {
-    let mut emitter = Emitter::new(program, facts, flat);
-    emitter.line(if emitter.launches {
+    module_of(Emitter::new(program, facts, flat))
+}
+
+/// [`whole_module`] of a finished program for a GPU, which has memory there even if it launches nothing.
+pub fn finished_module(program: &Program, facts: &mut Facts) -> String {
+    module_of(Emitter { has_device: true, ..Emitter::new(program, facts, true) })
+}
+
+fn module_of(mut emitter: Emitter<'_>) -> String {
+    emitter.line(if emitter.has_device {
         "module attributes {gpu.container_module} {"
     } else {
         "module {"
     });
     emitter.region(|this| {
-        if this.launches {
+        if this.has_device {
             this.gpu_module(&|_| true);
         }
         this.function();

@@ -11,7 +11,7 @@ use super::{Emitter, emit, list, op};
 impl Emitter<'_> {
     /// Whether the host has to ask the device for an array.
     pub(super) fn is_on_device(&self, array: ArrayId) -> bool {
-        self.launches && self.program[array].space == Space::Global
+        self.has_device && self.program[array].space == Space::Global
     }
 
     /// Runs the operation that `text` gives for an `async [..]` clause, and waits for it.

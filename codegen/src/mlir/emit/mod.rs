@@ -18,7 +18,9 @@ use std::fmt::{self, Display, Write};
 use nestrel_dsl::ir::*;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use self::functions::{MAP_ALIGNMENT, cpu_module, device_module, whole_module};
+pub use self::functions::{
+    MAP_ALIGNMENT, cpu_module, device_module, finished_module, whole_module,
+};
 use self::integers::Width;
 use self::memory::Memref;
 use crate::analysis::facts::Facts;
@@ -87,8 +89,8 @@ struct Emitter<'a> {
     side: Side,
     /// Whether accesses have been flattened.
     flat: bool,
-    /// Whether the program has launches, and so a device with its own memory.
-    launches: bool,
+    /// Whether there is a device with its own memory.
+    has_device: bool,
     /// The arrays that are copied to or from there.
     copied: FxHashSet<ArrayId>,
     text: String,
@@ -115,14 +117,14 @@ struct Emitter<'a> {
 
 impl<'a> Emitter<'a> {
     fn new(program: &'a Program, facts: &'a mut Facts, flat: bool) -> Self {
-        let (mut launches, mut copied) = (false, FxHashSet::default());
+        let (mut has_device, mut copied) = (false, FxHashSet::default());
         walk(&program.body, &mut |stmt| match stmt.kind {
-            StmtKind::Launch(_) => launches = true,
+            StmtKind::Launch(_) => has_device = true,
             StmtKind::Copy { from, to } => copied.extend([from, to]),
             _ => {}
         });
         Self {
-            launches,
+            has_device,
             copied,
             program,
             facts,
