@@ -72,6 +72,7 @@ pub use ndarray;
 pub use nestrel_codegen::{Explanation, MlirOptions, SerialLoop, Stage};
 pub use nestrel_dsl::builder::{Bitwise, Float, Integer, Number, Signed};
 pub use nestrel_dsl::{Data, Element, Error, ErrorKind, Item, Result, Target};
+pub use nestrel_dsl::{e4m3, e5m2};
 pub use nestrel_language::shadow::Row;
 pub use nestrel_macros::{gpu_kernel, helper, kernel};
 pub use nestrel_runtime::{
@@ -85,7 +86,7 @@ pub use num_complex;
 /// What most programs need: `use nestrel::prelude::*;`.
 pub mod prelude {
     pub use crate::{Device, DeviceBuffer, ErrorKind, Flat as _, FlatHost as _, Kernel, Target};
-    pub use crate::{Element, Float, Integer, Number, Signed, bf16, f16, gpu_kernel};
+    pub use crate::{Element, Float, Integer, Number, Signed, bf16, e4m3, e5m2, f16, gpu_kernel};
 }
 
 #[cfg(doctest)]

@@ -30,6 +30,10 @@ pub enum Variant {
     Reshaped,
     /// The kernel of a gradient, alone.
     Forward,
+    /// Compiled ahead of time.
+    Saved,
+    /// A layer of these sizes.
+    Drawn([usize; 3]),
 }
 
 pub struct Workload {
@@ -96,7 +100,7 @@ const OTHERS: &[(&str, f64, Prepare)] = &[
 ];
 
 /// The first group, the other workloads, the variants, and then the programs.
-pub fn workloads() -> Vec<Workload> {
+pub fn workloads(seed: u64) -> Vec<Workload> {
     let base = |name, tolerance, prepare, in_first_group| Workload {
         name,
         variant: None,
@@ -116,5 +120,5 @@ pub fn workloads() -> Vec<Workload> {
             Workload { name, variant: Some(variant), in_first_group: false, tolerance, prepare }
         })
     });
-    first.chain(others).chain(variants).chain(programs::workloads()).collect()
+    first.chain(others).chain(variants).chain(programs::workloads(seed)).collect()
 }

@@ -17,6 +17,11 @@ impl Real for bf16 {
     const DTYPE: &str = "bfloat16";
 }
 
+impl Real for e4m3 {
+    type Wide = f32;
+    const DTYPE: &str = "float8_e4m3fn";
+}
+
 impl Real for f32 {
     type Wide = f32;
     const DTYPE: &str = "float32";

@@ -54,7 +54,7 @@ use timing::Method;
 struct Args {
     /// Workloads to run: a name, part of a name, `first` (the first group), `base` (all but the
     /// variants), `variants`, `runtime`, `polybench`, `polybench_cpu`, `programs` or its parts
-    /// (`regular`, `attention`, `irregular`, `products`, `ordinary`, `gradients`), or as in `softmax/` and `/odd`
+    /// (`regular`, `attention`, `irregular`, `products`, `ordinary`, `gradients`, `saved`, `layers`), or as in `softmax/` and `/odd`
     /// [default: all for the GPU]
     filters: Vec<String>,
 
@@ -74,6 +74,10 @@ struct Args {
     /// untimed [default: 1; with --no-peers, and for PolyBench, the cores up to 8]
     #[arg(long)]
     jobs: Option<NonZeroUsize>,
+
+    /// Draws the shapes of `layers`
+    #[arg(long, default_value_t = 2)]
+    seed: u64,
 
     /// Use tiny sizes, to try the benchmark itself; works without a GPU
     #[arg(long)]
@@ -133,7 +137,7 @@ fn run(args: &Args) -> Result<()> {
     if args.estimates {
         estimates::turn_on();
     }
-    let mut workloads = catalogue::workloads();
+    let mut workloads = catalogue::workloads(args.seed);
     let names = select::names(&args.filters, &workloads, has_gpu, args.small)?;
     workloads.retain(|each| names.contains(&each.name));
     let method = if args.quick || args.no_peers { Method::QUICK } else { Method::FULL };

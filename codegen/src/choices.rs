@@ -12,8 +12,10 @@ pub struct Choices {
     pub portable: bool,
     /// Whether the code may come to run on a card with fewer multiprocessors than the target's.
     pub on_any_card: bool,
-    /// The values of the program's integers, as far as they are known. Only the estimate uses them.
+    /// The values of the program's integers, as far as they are known. The code is right for others too.
     pub sizes: Vec<Option<i128>>,
+    /// Those for which products are planned, if they are not the same.
+    pub planned_for: Option<Vec<Option<i128>>>,
     /// The models take every loop to be longer than it is by this power of two. Tests use it to
     /// get the schedules for large work at small sizes.
     pub exaggeration: u32,

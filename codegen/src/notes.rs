@@ -181,6 +181,8 @@ pub struct Notes {
     pub(crate) least: (f64, &'static str),
     /// The blocks of each launch, where the sizes tell.
     pub(crate) grids: FxHashMap<Arc<str>, i128>,
+    /// The conditions by which the host takes one of several plans for the same work.
+    pub(crate) plans: Vec<Var>,
 }
 
 pub fn push_new<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {

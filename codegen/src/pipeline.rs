@@ -49,7 +49,7 @@ pub const TO_AFFINE: &[Phase] = phases! {
 
 /// Finds the parallelism and decides where it runs, which leaves the `tiled` stage.
 pub const TO_TILED: &[Phase] = phases! {
-    classify -> InOrder { explain::least_time, parallelise::run, early_checks::run, shadow::run }
+    classify -> InOrder { explain::least_time, parallelise::run, early_checks::run, segments::run, shadow::run }
     // Loops that are lowered as a whole are sealed before any pass can pull them apart.
     seal -> InOrder { widen::run, weighted::find::run, registers::run }
     free -> InOrder {

@@ -9,12 +9,15 @@ use crate::analysis::effects::access_of;
 const SMALL: i128 = 512;
 /// After this many variants of a kernel, further ones serve whole classes of sizes.
 const EXACT_VARIANTS: usize = 12;
-/// After this many, the classes are as wide as 32-bit indexing allows.
+/// After this many, the classes are as wide as 32-bit indexing allows, and only know whether rows are aligned.
 const CLASSED_VARIANTS: usize = 28;
 /// How far an integer that grows from call to call is expected to go.
 const GROWTH: i128 = 1 << 17;
 /// The halves in a 16-byte access, which are worth knowing to divide an extent.
 const MAX_MULTIPLE: i128 = 8;
+
+/// Code for all sizes has a variant for rows up to each of these powers of two.
+const ROW_BITS: std::ops::RangeInclusive<u32> = 8..=14;
 
 /// Decides what a compilation of one program may assume about its calls.
 pub struct Specialiser {
@@ -23,6 +26,10 @@ pub struct Specialiser {
     /// another divides it or it another, as heads do a width.
     divisors: Vec<(i128, bool)>,
     arrays: usize,
+    /// Whether some array has elements of fewer than four bytes.
+    is_narrow: bool,
+    /// The position of the only inner extent, if several loops run along it.
+    row: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -89,10 +96,22 @@ impl Specialiser {
                 .fold(if has_bytes(var) { 2 * MAX_MULTIPLE } else { MAX_MULTIPLE }, i128::max);
             (1 << most.min(SMALL).ilog2(), counts.iter().flatten().any(|it| it.mentions(var)))
         });
+        let inner: Vec<_> = (0..sizes).filter(|&at| inner.contains(&known[at])).collect();
+        let is_walked_again = |&row: &usize| {
+            let mut loops = 0;
+            walk(&program.body, &mut |stmt| {
+                loops += usize::from(
+                    matches!(&stmt.kind, StmtKind::For(each) if each.count.as_var() == Some(known[row])),
+                )
+            });
+            loops > 1 && inner.len() == 1 && sizes > 1
+        };
         Self {
+            row: inner.first().copied().filter(is_walked_again),
             divisors: divisors.collect(),
             roles: roles.collect(),
             arrays: program.signature.arrays().count(),
+            is_narrow: program.signature.arrays().any(|(array, _)| program[array].ty.bytes() < 4),
         }
     }
 
@@ -101,15 +120,23 @@ impl Specialiser {
     pub fn for_call(&self, integers: &[i128], layouts: &[Layout], compiled: usize) -> Assumptions {
         type Seen<'a> = (&'a (Role, Range), &'a (i128, bool));
         let range = |((&(role, any), &(most, divides)), &value): (Seen<'_>, &i128)| {
-            let within = |min, max| Range { min, max, multiple: 1 };
+            let (within, unit) = (|min, max| Range { min, max, multiple: 1 }, self.unit(most));
             match role {
                 _ if !(0..=MAX_COUNT).contains(&value) => any,
                 _ if divides && compiled < EXACT_VARIANTS => within(value, value),
                 _ if compiled >= CLASSED_VARIANTS || role == Role::Scalar => {
-                    if value <= i32::MAX.into() {
-                        within(value.min(1), i32::MAX.into())
+                    let multiple = if role == Role::Inner && value > 0 && value % unit == 0 {
+                        unit
                     } else {
-                        any
+                        1
+                    };
+                    match value <= i32::MAX.into() {
+                        true => Range {
+                            min: value.min(multiple),
+                            max: i32::MAX.into(),
+                            multiple: multiple as u32,
+                        },
+                        false => any,
                     }
                 }
                 _ if value <= 1 => within(value, value),
@@ -161,24 +188,51 @@ impl Specialiser {
 
     /// Variants that together serve every call. The first that admits a call is the best for it.
     pub fn for_any_call(&self) -> Vec<Assumptions> {
-        let variant = |layout, range: &dyn Fn(Role, Range) -> Range| Assumptions {
-            ranges: self.roles.iter().map(|&(role, any)| range(role, any)).collect(),
-            layouts: vec![layout; self.arrays],
-        };
-        let usual = |outer: (i128, i128), multiple: u32| {
-            variant(Layout::Aligned, &|role, _| match role {
-                Role::Inner => Range { min: multiple.into(), max: i32::MAX.into(), multiple },
-                Role::Outer => Range { min: outer.0, max: outer.1, multiple: 1 },
-                Role::Scalar => Range { min: 0, max: i32::MAX.into(), multiple: 1 },
-            })
+        let usual = |outer: (i128, i128), is_round: bool| {
+            let range = |(&(role, _), &(most, _)): (&(Role, Range), &(i128, bool))| {
+                let multiple = if is_round { self.unit(most) } else { 1 };
+                match role {
+                    Role::Inner => {
+                        Range { min: multiple, max: i32::MAX.into(), multiple: multiple as u32 }
+                    }
+                    Role::Outer => Range { min: outer.0, max: outer.1, multiple: 1 },
+                    Role::Scalar => Range { min: 0, max: i32::MAX.into(), multiple: 1 },
+                }
+            };
+            let ranges = self.roles.iter().zip(&self.divisors).map(range).collect();
+            Assumptions { ranges, layouts: vec![Layout::Aligned; self.arrays] }
         };
         let (few, many) = ((1, 255), (256, 1 << 16));
         let huge = (many.1 + 1, MAX_COUNT);
-        let mut variants =
-            vec![usual(few, 4), usual(many, 4), usual(huge, 4), usual((1, MAX_COUNT), 1)];
+        // How a row stays on chip depends on its length.
+        let lengths = self.row.into_iter().flat_map(|row| ROW_BITS.map(move |bits| (row, bits)));
+        let of_length = |(row, bits): (usize, u32)| {
+            let mut variant = usual((many.0, huge.1), true);
+            let Range { min, max, .. } = &mut variant.ranges[row];
+            (*min, *max) = (
+                if bits == *ROW_BITS.start() { *min } else { (1 << (bits - 1)) + *min },
+                1 << bits,
+            );
+            variant
+        };
+        let mut variants: Vec<_> = lengths
+            .map(of_length)
+            .filter(|it| it.ranges.iter().all(|it| it.min <= it.max))
+            .collect();
+        variants.extend([
+            usual(few, true),
+            usual(many, true),
+            usual(huge, true),
+            usual((1, MAX_COUNT), false),
+        ]);
         variants.push(self.general());
         variants.dedup();
         variants
+    }
+
+    /// What code for all sizes takes to divide an inner extent, given the `most` that is worth knowing.
+    fn unit(&self, most: i128) -> i128 {
+        if self.is_narrow { most } else { 4 }
     }
 
     /// What holds for every call.

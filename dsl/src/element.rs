@@ -6,9 +6,10 @@ use half::{bf16, f16};
 
 use crate::Item;
 use crate::ir::{Scalar, Type};
+use crate::{e4m3, e5m2};
 
-/// A type that a kernel can hold in an array or take by value: `f32`, `f64`, `f16`, `bf16`, the
-/// integers up to 64 bits, and `bool`.
+/// A type that a kernel can hold in an array or take by value: `f32`, `f64`, `f16`, `bf16`, `e4m3`,
+/// `e5m2`, the integers up to 64 bits, and `bool`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be an element in a kernel",
     note = "use f32, f64, f16, bf16, bool or an integer of up to 64 bits"
@@ -64,6 +65,8 @@ elements! {
     usize: U64, usize::from, std::convert::identity::<usize>;
     f16: F16, f16::to_bits, f16::from_bits;
     bf16: BF16, bf16::to_bits, bf16::from_bits;
+    e4m3: E4M3, e4m3::to_bits, e4m3::from_bits;
+    e5m2: E5M2, e5m2::to_bits, e5m2::from_bits;
     f32: F32, f32::to_bits, f32::from_bits;
     f64: F64, f64::to_bits, f64::from_bits;
 }

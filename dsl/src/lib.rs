@@ -4,6 +4,7 @@
 
 pub mod builder;
 pub mod data;
+mod eighths;
 mod element;
 mod error;
 mod executable;
@@ -12,6 +13,7 @@ pub mod reference;
 mod target;
 
 pub use data::{Data, Item};
+pub use eighths::{e4m3, e5m2};
 pub use element::Element;
 pub use error::{Error, ErrorKind, Result};
 pub use executable::{Assumptions, Executable, Image, Layout, Part, Range};

@@ -47,6 +47,8 @@ impl DataType {
         let code = match ty {
             Type::Bool => 6,
             Type::BF16 => 4,
+            Type::E4M3 => 10,
+            Type::E5M2 => 12,
             _ if ty.is_float() => 2,
             _ => u8::from(!ty.is_signed()),
         };
@@ -57,6 +59,8 @@ impl DataType {
         let family = ["i", "u", "f", "handle", "bf", "complex"].get(usize::from(self.code));
         match (family, self.code, self.lanes) {
             (_, 6, 1) => "bool".into(),
+            (_, 10, 1) => "e4m3".into(),
+            (_, 12, 1) => "e5m2".into(),
             (Some(family), _, 1) => format!("{family}{}", self.bits),
             (_, code, lanes) => {
                 format!("DLPack's type {code} with {lanes} lanes of {} bits", self.bits)

@@ -17,12 +17,14 @@ const ABANDONED: Duration = Duration::from_secs(3600);
 pub struct Compiled {
     pub executable: Executable,
     pub warnings: Vec<String>,
-    /// The picks that tuning found, if it has been tuned.
-    pub tuned: Option<Vec<usize>>,
+    pub tuned: Option<Picks>,
 }
 
+/// The picks that tuning found, and the sizes for which the options were ranked.
+pub type Picks = (Vec<usize>, Vec<Option<i128>>);
+
 /// An entry's key, and then the fields of [`Compiled`].
-type Contents = ((Digest, Executable), (Vec<String>, Option<Vec<usize>>));
+type Contents = ((Digest, Executable), (Vec<String>, Option<Picks>));
 
 /// The place of one compilation in the cache.
 pub struct Entry {

@@ -1,8 +1,8 @@
 //! Shows what the compiler makes of a kernel.
 
 use nestrel_codegen::{Choices, Compilation, Specialiser};
-use nestrel_dsl::Layout;
-use nestrel_dsl::ir::MAX_COUNT;
+use nestrel_dsl::ir::{MAX_COUNT, Program};
+use nestrel_dsl::{Assumptions, Layout};
 
 use super::on_compiler_thread;
 use crate::kernel::Shared;
@@ -30,8 +30,12 @@ impl Kernel {
     }
 }
 
-fn schedule(shared: &Shared, target: &Target, sizes: &[(&str, usize)]) -> Result<Compilation> {
-    let (program, signature) = (&shared.program, &shared.program.signature);
+/// The value that `sizes` gives each of the program's integers, and what code for a call with them assumes.
+pub fn assume(
+    program: &Program,
+    sizes: &[(&str, usize)],
+) -> Result<(Vec<Option<i128>>, Assumptions)> {
+    let signature = &program.signature;
     let names: Vec<_> = signature.integers().map(|(name, _)| name).collect();
     let mut values = vec![None; names.len()];
     for &(name, value) in sizes {
@@ -57,7 +61,18 @@ fn schedule(shared: &Shared, target: &Target, sizes: &[(&str, usize)]) -> Result
     for at in (0..values.len()).filter(|&at| values[at].is_none()) {
         assumptions.ranges[at] = general.ranges[at];
     }
+    Ok((values, assumptions))
+}
+
+fn schedule(shared: &Shared, target: &Target, sizes: &[(&str, usize)]) -> Result<Compilation> {
+    let (sizes, assumptions) = assume(&shared.program, sizes)?;
     let tuned = shared.variants.tuned(target).into_iter().rfind(|(known, _)| *known == assumptions);
     let choices = tuned.map_or_else(|| shared.variants.choices(), |(_, choices)| choices);
-    Compilation::new(program, target, &assumptions, Choices { sizes: values, ..choices })
+    let planned_for = Some(choices.sizes.clone()).filter(|sizes| !sizes.is_empty());
+    Compilation::new(
+        &shared.program,
+        target,
+        &assumptions,
+        Choices { sizes, planned_for, ..choices },
+    )
 }

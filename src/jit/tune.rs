@@ -8,7 +8,7 @@ use nestrel_dsl::Assumptions;
 use nestrel_dsl::ir::Program;
 use nestrel_runtime::glue::{self, Caller, Scratch};
 
-use super::cache::Compiled;
+use super::cache::{Compiled, Picks};
 use super::on_compiler_thread;
 use super::variants::finish;
 use crate::kernel::{self, Shared};
@@ -42,6 +42,7 @@ struct Tuner<'a, 'b> {
     program: &'a Program,
     device: &'a Device,
     assumptions: Assumptions,
+    sizes: Vec<Option<i128>>,
     scratch: Scratch<'a, 'b>,
     start: Instant,
     budget: Duration,
@@ -65,12 +66,13 @@ impl Kernel {
         let assumptions = variants.assumptions(program, device, &integers, &layouts)?;
         let earlier = variants.earlier_winner(program, device, &assumptions)?;
         let scratch = Scratch::new(device, args)?;
-        let tuner = Tuner { program, device, assumptions, scratch, start, budget };
+        let sizes = integers.into_iter().map(Some).collect();
+        let tuner = Tuner { program, device, assumptions, sizes, scratch, start, budget };
         let (Trial { choices, compiled, .. }, tuned) = tuner.search(earlier)?;
         variants.replace(
             self.shared()?,
             device,
-            Compiled { tuned: Some(choices.picks), ..compiled },
+            Compiled { tuned: Some((choices.picks, choices.sizes)), ..compiled },
         )?;
         caller.forget();
         Ok(tuned)
@@ -79,11 +81,13 @@ impl Kernel {
 
 impl Tuner<'_, '_> {
     /// Tries each decision in turn, with the earlier ones as they came out best.
-    fn search(mut self, earlier: Option<Vec<usize>>) -> Result<(Trial, Tuned)> {
-        let mut best = self.time(&[])?;
+    fn search(mut self, earlier: Option<Picks>) -> Result<(Trial, Tuned)> {
+        let mut best = self.time(&[], &self.sizes.clone())?;
         let mut tuned = Tuned { schedules: 1, default: best.time, best: best.time };
-        if let Some(picks) = earlier.filter(|picks| *picks != best.choices.picks) {
-            self.challenge(&picks, &mut best, &mut tuned)?;
+        if let Some((picks, sizes)) =
+            earlier.filter(|it| (&it.0, &it.1) != (&best.choices.picks, &self.sizes))
+        {
+            self.challenge(&picks, &sizes, &mut best, &mut tuned)?;
         }
         let mut decision = 0;
         while let Some(&options) = best.choices.options.get(decision) {
@@ -92,7 +96,7 @@ impl Tuner<'_, '_> {
             for option in (0..options).filter(|&option| option != held) {
                 if self.has_time() {
                     picks[decision] = option;
-                    self.challenge(&picks, &mut best, &mut tuned)?;
+                    self.challenge(&picks, &best.choices.sizes.clone(), &mut best, &mut tuned)?;
                 }
             }
             decision += 1;
@@ -105,9 +109,15 @@ impl Tuner<'_, '_> {
         self.start.elapsed() < self.budget
     }
 
-    fn challenge(&mut self, picks: &[usize], best: &mut Trial, tuned: &mut Tuned) -> Result<()> {
+    fn challenge(
+        &mut self,
+        picks: &[usize],
+        sizes: &[Option<i128>],
+        best: &mut Trial,
+        tuned: &mut Tuned,
+    ) -> Result<()> {
         self.show(tuned, false);
-        match self.time(picks) {
+        match self.time(picks, sizes) {
             Ok(trial) => {
                 if trial.time < best.time.mul_f64(MARGIN) {
                     *best = trial;
@@ -123,11 +133,15 @@ impl Tuner<'_, '_> {
         Ok(())
     }
 
-    fn time(&mut self, picks: &[usize]) -> Result<Trial> {
+    fn time(&mut self, picks: &[usize], sizes: &[Option<i128>]) -> Result<Trial> {
         let Self { program, device, ref assumptions, .. } = *self;
         let (choices, compiled) = on_compiler_thread(|| {
-            let compilation =
-                Compilation::new(program, device.target(), assumptions, Choices::starting(picks))?;
+            let compilation = Compilation::new(
+                program,
+                device.target(),
+                assumptions,
+                Choices { sizes: sizes.into(), ..Choices::starting(picks) },
+            )?;
             Ok((compilation.choices.clone(), finish(compilation, device)?))
         })?;
         glue::count_variant(device, true);

@@ -8,7 +8,7 @@ use nestrel_dsl::{Assumptions, Executable, Image, Layout};
 use nestrel_runtime::glue::{self, Loaded};
 use nestrel_runtime::lock;
 
-use super::cache::{Compiled, Entry};
+use super::cache::{Compiled, Entry, Picks};
 use super::on_compiler_thread;
 use crate::kernel::{self, Shared};
 use crate::{Device, ErrorKind, Result, Target};
@@ -64,8 +64,7 @@ struct Variant {
     /// The simulator's variants keep the bodies of their launches, and have no images.
     simulated: bool,
     executable: Executable,
-    /// The picks that tuning found, if it has been tuned.
-    tuned: Option<Vec<usize>>,
+    tuned: Option<Picks>,
     /// By the identity of the device.
     loaded: Vec<(u64, Arc<Loaded>)>,
 }
@@ -140,8 +139,12 @@ impl Variants {
     pub fn tuned(&self, target: &Target) -> Vec<(Assumptions, Choices)> {
         let (state, arch) = (lock(&self.state), |target: &Target| target.gpu().map(|gpu| gpu.arch));
         let tuned = |Variant { executable, tuned, .. }: &Variant| {
-            let picks = tuned.as_ref().filter(|_| arch(&executable.target) == arch(target))?;
-            Some((executable.assumptions.clone(), Choices::starting(picks)))
+            let (picks, sizes) =
+                tuned.as_ref().filter(|_| arch(&executable.target) == arch(target))?;
+            Some((
+                executable.assumptions.clone(),
+                Choices { sizes: sizes.clone(), ..Choices::starting(picks) },
+            ))
         };
         state.variants.iter().filter_map(tuned).collect()
     }
@@ -152,7 +155,7 @@ impl Variants {
         program: &Program,
         device: &Device,
         assumptions: &Assumptions,
-    ) -> Result<Option<Vec<usize>>> {
+    ) -> Result<Option<Picks>> {
         let state = lock(&self.state);
         let here =
             state.position(device, assumptions).and_then(|at| state.variants[at].tuned.clone());

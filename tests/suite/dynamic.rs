@@ -1,7 +1,7 @@
 //! Calls whose types are known only at run time.
 
 use nestrel::ndarray::ArrayD;
-use nestrel::{Arg, Element, Result, Results, bf16, f16};
+use nestrel::{Arg, Element, Result, Results, bf16, e4m3, e5m2, f16};
 use nestrel_dsl::ir::{ParamKind, Program, Type};
 use nestrel_dsl::reference::Elements;
 use nestrel_runtime::glue;
@@ -34,7 +34,7 @@ fn own(from: &Elements) -> Box<dyn Owned> {
         ($($name:ident $rust:ty),+) => { match from.ty { $(Type::$name => typed::<$rust>(from),)+ } };
     }
     each_type!(Bool bool, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16, U32 u32, U64 u64,
-        F16 f16, BF16 bf16, F32 f32, F64 f64)
+        F16 f16, BF16 bf16, F32 f32, F64 f64, E4M3 e4m3, E5M2 e5m2)
 }
 
 /// Makes a `call` on copies of the arguments of `program`, and gives each writable one as it is

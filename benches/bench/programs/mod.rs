@@ -21,12 +21,17 @@ mod attention;
 mod gradients;
 mod irregular;
 pub mod kernels;
+mod layers;
 mod ordinary;
 mod products;
 mod regular;
+mod saved;
 pub mod standings;
 
 use crate::catalogue::{Prepare, Variant, Workload};
+
+/// The part whose rows a seed draws.
+const LAYERS: &str = "layers";
 
 /// Programs of one kind.
 pub struct Part {
@@ -42,6 +47,8 @@ impl Part {
         Self { name: "products", programs: products::PROGRAMS },
         Self { name: "ordinary", programs: ordinary::PROGRAMS },
         Self { name: "gradients", programs: gradients::PROGRAMS },
+        Self { name: "saved", programs: saved::PROGRAMS },
+        Self { name: LAYERS, programs: layers::PROGRAMS },
     ];
 }
 
@@ -71,11 +78,15 @@ fn all() -> impl Iterator<Item = (&'static Part, &'static Program)> {
     Part::ALL.iter().flat_map(|part| part.programs.iter().map(move |program| (part, program)))
 }
 
-pub fn workloads() -> impl Iterator<Item = Workload> {
-    all().flat_map(|(_, &Program { name, tolerance, prepare, variants, .. })| {
-        [None].into_iter().chain(variants.iter().copied().map(Some)).map(move |variant| {
-            let name = variant.map_or(name, |it| format!("{name}/{it:?}").to_lowercase().leak());
-            Workload { name, variant, in_first_group: false, tolerance, prepare }
-        })
-    })
+pub fn workloads(seed: u64) -> impl Iterator<Item = Workload> {
+    let listed = all().filter(|(part, _)| part.name != LAYERS).flat_map(
+        |(_, &Program { name, tolerance, prepare, variants, .. })| {
+            [None].into_iter().chain(variants.iter().copied().map(Some)).map(move |variant| {
+                let name =
+                    variant.map_or(name, |it| format!("{name}/{it:?}").to_lowercase().leak());
+                Workload { name, variant, in_first_group: false, tolerance, prepare }
+            })
+        },
+    );
+    listed.chain(layers::workloads(seed))
 }

@@ -1,7 +1,7 @@
 //! The arrays and calls of the products.
 
 use anyhow::Result;
-use nestrel::bf16;
+use nestrel::{bf16, e4m3};
 
 use super::Program;
 use super::attention::{Halves, int4_weights, weights};
@@ -19,6 +19,7 @@ pub const PROGRAMS: &[Program] = &[
     Program::new("weight_gradient", 0.75, BF16_TOLERANCE, weight_gradient),
     Program::new("swiglu", 1.0, BF16_TOLERANCE, swiglu),
     Program::new("gemm_i8", 1.0, 0.0, gemm_i8),
+    Program::new("gemm_fp8", 0.85, BF16_TOLERANCE, gemm_fp8),
     Program::new("gemm_int4", 0.9, BF16_TOLERANCE, gemm_int4),
     Program::new("experts", 0.7, BF16_TOLERANCE, experts),
 ];
@@ -94,6 +95,15 @@ fn gemm_i8(mut trial: Trial) -> Result<Prepared> {
     let (x, w) = (trial.whole::<i8, _>(256, [m, k])?, trial.whole::<i8, _>(256, [n, k])?);
     let y = trial.zeros::<i32, _>([m, n])?;
     either!(trial, y, dense::gemm_i8 | dense::gemm_i8_in_output, |y| (&x, &w, y))
+}
+
+/// The peer has the same scale.
+fn gemm_fp8(mut trial: Trial) -> Result<Prepared> {
+    let [m, k, n] = product_sizes(&mut trial, [4096; 3], [2000, 1024, 9216]);
+    let (x, w) =
+        (trial.around::<e4m3, _>(0.0, 8.0, [m, k])?, trial.around::<e4m3, _>(0.0, 8.0, [n, k])?);
+    let y: Halves<2> = trial.zeros([m, n])?;
+    either!(trial, y, dense::gemm_fp8 | dense::gemm_fp8_by_terms, |y| (0.01, &x, &w, y))
 }
 
 fn gemm_int4(mut trial: Trial) -> Result<Prepared> {

@@ -43,11 +43,21 @@ pub fn table(rows: &[Row]) -> Vec<String> {
     [String::new(), line(headings), line(rule)].into_iter().chain(body).collect()
 }
 
-/// A line for each part, one for the whole group, and one for each row that ran smaller.
+/// A line for each part, one for the whole group, and one for the layers.
 pub fn summary(rows: &[Row]) -> Vec<String> {
     let of_part = |part: &Part| mean(&format!("programs, {}", part.name), part.programs, rows);
     let whole = mean("programs", super::all().map(|(_, program)| program), rows);
-    Part::ALL.iter().filter_map(of_part).chain(whole).collect()
+    let is_layer =
+        |row: &&Row| Program::of(row.name).is_some_and(|(part, _)| part.name == super::LAYERS);
+    let ratios: Vec<_> = rows.iter().filter(is_layer).filter_map(counted).collect();
+    let layers = (!ratios.is_empty()).then(|| {
+        format!(
+            "layers, geometric mean of {} shapes: {}",
+            ratios.len(),
+            two_digits(geometric_mean(ratios.iter().copied()))
+        )
+    });
+    Part::ALL.iter().filter_map(of_part).chain(whole).chain(layers).collect()
 }
 
 /// A program counts with the worst of its rows in the run, and only if all of them have a ratio.

@@ -329,6 +329,11 @@ impl Facts {
         })
     }
 
+    /// Makes estimates take `var` to be `value`.
+    pub fn expect(&mut self, var: Var, value: i128) {
+        self.middles.insert(var, value);
+    }
+
     fn likely(&self, var: Var) -> i128 {
         let Interval { min, max } = self.range_of(var);
         let vague = max > (min.max(0) + 1).saturating_mul(1 << 12);

@@ -19,6 +19,23 @@ pub fn element_at(array: ArrayId, offset: Index, program: &Program) -> Access {
     Access { array, index }
 }
 
+/// Subscripts that give the offset of `access`, each with all the terms that its stride divides.
+pub fn subscripts(access: &Access, program: &Program) -> Vec<Index> {
+    let (array, mut rest) = (&program[access.array], offset(access, program));
+    let split = |axis: usize| {
+        let whole;
+        (whole, rest) = rest.split(&stride(array, axis));
+        whole
+    };
+    (0..array.rank()).map(split).collect()
+}
+
+pub fn stride(array: &Array, axis: usize) -> Index {
+    array.offset(&Vec::from_iter(
+        (0..array.rank()).map(|other| Index::from(i128::from(other == axis))),
+    ))
+}
+
 /// Whether `code` uses two counters only as `outer * count + inner`.
 pub fn are_digits(outer: Var, inner: Var, count: &Index, code: &[Stmt], program: &Program) -> bool {
     let mut joined = true;

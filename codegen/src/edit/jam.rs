@@ -26,6 +26,8 @@ pub fn lockstep(block: &[Stmt], lanes: &mut [Renaming], program: &mut Program, o
                         lockstep(&each.body, lanes, out.program, out.block);
                     },
                 );
+                Writer::new(program, out, stmt.at)
+                    .ask(Hints { seldom: each.hints.seldom, ..Hints::default() });
             }
             StmtKind::If { condition, then, otherwise } => {
                 let mut out = Writer::new(program, out, stmt.at);

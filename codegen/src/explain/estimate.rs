@@ -244,7 +244,7 @@ pub fn least(
     let arguments = tally.traffic.iter().filter(|it| program[*it.0].origin != Origin::Temporary);
     let bytes: f64 =
         arguments.map(|(&array, bytes)| bytes[0].max(bytes[1]).min(sampler.bytes(array))).sum();
-    let widens = |kind: &StmtKind| matches!(kind, StmtKind::Load { var, .. } if var.ty.is_half());
+    let widens = |kind: &StmtKind| matches!(kind, StmtKind::Load { var, .. } if var.ty.is_narrow());
     let (rate, unit) = match contains(&program.body, &widens) {
         true => (machine.tensor_rate, Limit::TensorCores),
         false => (machine.lanes, Limit::Arithmetic),

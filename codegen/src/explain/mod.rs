@@ -63,7 +63,7 @@ pub fn transfers_and_checks(program: &mut Program, context: &mut Context) -> Res
         in_kernel: bool,
         program: &Program,
         names: &mut FxHashMap<Var, String>,
-        grids: &FxHashMap<Arc<str>, i128>,
+        (grids, plans): (&FxHashMap<Arc<str>, i128>, &[Var]),
         found: &mut Explanation,
     ) {
         for stmt in block {
@@ -109,7 +109,19 @@ pub fn transfers_and_checks(program: &mut Program, context: &mut Context) -> Res
                 _ => {}
             }
             let in_kernel = in_kernel || matches!(stmt.kind, StmtKind::Launch(_));
-            stmt.blocks().for_each(|inner| visit(inner, in_kernel, program, names, grids, found));
+            // Of two plans between which the sizes decide, only one runs.
+            let runs = |block: &Block| {
+                contains(
+                    block,
+                    &|it| matches!(it, StmtKind::Launch(it) if grids.contains_key(&it.name)),
+                )
+            };
+            let is_decided = !in_kernel
+                && matches!(stmt.kind, StmtKind::If { condition, .. } if condition.as_var().is_some_and(|it| plans.contains(&it)));
+            let is_decided = is_decided && stmt.blocks().any(runs);
+            for inner in stmt.blocks().filter(|inner| !is_decided || runs(inner)) {
+                visit(inner, in_kernel, program, names, (grids, plans), found);
+            }
         }
     }
     let mut names =
@@ -121,7 +133,7 @@ pub fn transfers_and_checks(program: &mut Program, context: &mut Context) -> Res
         false,
         program,
         &mut names,
-        &context.notes.grids,
+        (&context.notes.grids, &context.notes.plans),
         &mut context.notes.explanation,
     );
     Ok(())

@@ -29,7 +29,7 @@ use crate::prove::dead_code;
 
 /// The type in which the gradient of a `ty` is summed.
 fn carrier(ty: Type) -> Type {
-    if ty.is_half() { Type::F32 } else { ty }
+    if ty.is_narrow() { Type::F32 } else { ty }
 }
 
 fn fill(array: ArrayId, value: f64, out: &mut Writer<'_>) {

@@ -5,12 +5,14 @@
 //! launch { y[i] = 2.0 * x[i]; }    =>    launch { let the next start; wait for those before; y[i] = 2.0 * x[i]; }
 //! ```
 //!
-//! The first launch of a call never starts early, so nothing from before the call is still under way.
+//! A load of what no launch of the call writes may move ahead of that wait, so the first launch of a call
+//! does not start early. The exception is one that the copy engine feeds: it has much to set up, and
+//! little to gain from such loads. It lets the next start only after its own wait.
 
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
-use crate::analysis::effects::{contains, is_loop};
+use crate::analysis::effects::{Effects, contains, is_loop};
 use crate::analysis::work::is_brief;
 use crate::context::Context;
 use crate::edit::{rewrite_downwards, with_body};
@@ -27,22 +29,45 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
         let repeats = is_loop(&stmt.kind) && stmt.blocks().any(|it| contains(it, &is_launch));
         launches += usize::from(is_launch(&stmt.kind) || repeats);
     });
-    if launches < 2 || context.target.gpu().is_none_or(|gpu| gpu.arch < OLDEST_ARCH) {
+    if context.target.gpu().is_none_or(|gpu| gpu.arch < OLDEST_ARCH) {
         return Ok(());
     }
     with_body(program, |program, body| {
         rewrite_downwards(body, &mut facts, &mut |mut stmt, facts, out| {
-            // The blocks of a long launch are better placed once the card is empty.
-            let is_brief = is_launch(&stmt.kind) && is_brief(&stmt, program, facts);
+            // The blocks of a long launch are better placed once the card is empty, unless they stay.
+            let is_brief = launches > 1 && is_launch(&stmt.kind) && is_brief(&stmt, program, facts);
             if let StmtKind::Launch(launch) = &mut stmt.kind
-                && is_brief
-                && !contains(&launch.body, &|it| matches!(it, StmtKind::GridBarrier(_)))
+                && let Some(steps) = steps(launch, is_brief)
             {
-                let steps = [TileOp::LetNextStart, TileOp::AwaitEarlier].map(TileStmt::new);
-                launch.body.splice(0..0, steps.map(|it| StmtKind::Tile(it.into()).at(stmt.at)));
+                let touches = |stmt: &Stmt| {
+                    let Effects { reads, writes, .. } =
+                        Effects::without_variables(std::slice::from_ref(stmt));
+                    reads
+                        .union(&writes)
+                        .any(|&it| !matches!(program[it].space, Space::Shared | Space::Private))
+                };
+                let at = if launch.maps.is_empty() {
+                    0
+                } else {
+                    launch.body.iter().position(touches).unwrap_or(0)
+                };
+                launch.body.splice(
+                    at..at,
+                    steps.map(|op| StmtKind::Tile(TileStmt::new(op).into()).at(stmt.at)),
+                );
             }
             out.push(stmt);
         })
     });
     Ok(())
+}
+
+fn steps(launch: &Launch, is_brief: bool) -> Option<[TileOp; 2]> {
+    let stays = |kind: &StmtKind| matches!(kind, StmtKind::Tile(it) if matches!(it.op, TileOp::PrefetchMap { .. }));
+    if contains(&launch.body, &stays) {
+        Some([TileOp::AwaitAnyEarlier, TileOp::LetNextStart])
+    } else {
+        let is_cooperative = contains(&launch.body, &|it| matches!(it, StmtKind::GridBarrier(_)));
+        (is_brief && !is_cooperative).then_some([TileOp::LetNextStart, TileOp::AwaitEarlier])
+    }
 }

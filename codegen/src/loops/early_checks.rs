@@ -10,12 +10,13 @@
 //!
 //! It is right if the checks depend on nothing that the nest writes, and it always ends.
 
+use std::collections::BTreeSet;
 use std::slice::from_ref;
 
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
-use crate::analysis::effects::{Effects, access_of};
+use crate::analysis::effects::{Effects, access_of, for_each_use};
 use crate::analysis::facts::Facts;
 use crate::analysis::work::work;
 use crate::context::Context;
@@ -74,8 +75,35 @@ pub fn of(nest: &Stmt, program: &mut Program) -> Option<Block> {
         StmtKind::For(each) => (each.mapping, each.hints) = (Mapping::Serial, Hints::default()),
         _ => {}
     });
+    let needed = needed_arrays(&checks, program);
+    retain(
+        &mut checks,
+        &|stmt| !matches!(&stmt.kind, StmtKind::Store { to, .. } if !needed.contains(&to.array)),
+    );
     dead_code::block(&mut checks, program);
     Effects::of(&checks, program).reads.is_disjoint(&writes).then_some(checks)
+}
+
+/// The arrays on which anything but a store depends. A sum that only feeds itself is not among them.
+fn needed_arrays(code: &[Stmt], program: &Program) -> BTreeSet<ArrayId> {
+    let (mut vars, mut arrays, mut known) = (BTreeSet::new(), BTreeSet::new(), None);
+    while known.replace(vars.len() + arrays.len()) != Some(vars.len() + arrays.len()) {
+        let mut needed = Vec::new();
+        walk(code, &mut |stmt| needed.push(stmt));
+        for stmt in needed.into_iter().rev() {
+            match &stmt.kind {
+                StmtKind::Let { var, .. } | StmtKind::Load { var, .. } if !vars.contains(var) => {
+                    continue;
+                }
+                StmtKind::Store { to, .. } if !arrays.contains(&to.array) => continue,
+                _ => for_each_use(stmt, program, &mut |var| _ = vars.insert(var)),
+            }
+            stmt.parts(|part| {
+                arrays.extend(if let Part::Reads(&array) = part { Some(array) } else { None })
+            });
+        }
+    }
+    arrays
 }
 
 pub fn remove(nest: &mut Stmt, program: &mut Program) {

@@ -37,6 +37,13 @@ pub fn block(body: &mut Block, program: &mut Program, facts: &mut Facts) {
 
 fn push_inwards(stmt: &mut Stmt, program: &mut Program, facts: &mut Facts) {
     let StmtKind::For(outer @ Loop { mapping: Mapping::Serial, .. }) = &stmt.kind else { return };
+    if let Some(mut unguarded) = guard_inside(outer, facts).map(|nest| nest.at(stmt.at)) {
+        push_inwards(&mut unguarded, program, facts);
+        if matches!(unguarded.kind, StmtKind::For(Loop { mapping: Mapping::Parallel, .. })) {
+            *stmt = unguarded;
+        }
+        return;
+    }
     let [Stmt { kind: StmtKind::For(inner), at }] = &outer.body[..] else { return };
     let unpinned = outer.hints.mapping.is_none()
         && outer.hints.tile.is_empty()
@@ -62,6 +69,32 @@ fn push_inwards(stmt: &mut Stmt, program: &mut Program, facts: &mut Facts) {
         *stmt = swapped;
         for_each_nested(stmt, facts, |body, facts| push_inwards(&mut body[0], program, facts));
     }
+}
+
+/// `outer`, with a test of its counters moved into the one loop that it guards.
+fn guard_inside(outer: &Loop, facts: &Facts) -> Option<StmtKind> {
+    let (Stmt { kind: StmtKind::If { condition, then, otherwise }, at }, test) =
+        outer.body.split_last()?
+    else {
+        return None;
+    };
+    let ([Stmt { kind: StmtKind::For(inner), at: inner_at }], []) = (&then[..], &otherwise[..])
+    else {
+        return None;
+    };
+    let is_test =
+        |stmt: &Stmt| matches!(stmt.kind, StmtKind::Let { var, .. } if var.ty == Type::Bool);
+    let is_bounded = !inner.count.mentions(outer.var) && facts.range(&inner.count).max <= MAX_COUNT;
+    (!test.is_empty() && test.iter().all(is_test) && is_bounded).then(|| {
+        let guard = StmtKind::If {
+            condition: *condition,
+            then: inner.body.clone(),
+            otherwise: Block::new(),
+        };
+        let inner =
+            StmtKind::For(Loop { body: [test, &[guard.at(*at)]].concat(), ..inner.clone() });
+        StmtKind::For(Loop { body: vec![inner.at(*inner_at)], ..outer.clone() })
+    })
 }
 
 /// How far the inner counter has to fall, with each step of the outer one, for the first store that

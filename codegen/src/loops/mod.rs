@@ -13,6 +13,7 @@ pub mod privatise;
 pub mod promote;
 pub mod registers;
 pub mod roots;
+pub mod segments;
 pub mod shadow;
 pub mod sink;
 pub mod skew;

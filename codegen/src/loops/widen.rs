@@ -18,7 +18,7 @@ use crate::edit::{Writer, rewrite_downwards, with_body};
 type Product = Option<(Value, Value)>;
 
 pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
-    if !program.arrays.iter().any(|array| array.ty.is_half() && is_register(array)) {
+    if !program.arrays.iter().any(|array| array.ty.is_narrow() && is_register(array)) {
         return Ok(());
     }
     with_body(program, |program, body| {
@@ -27,7 +27,7 @@ pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
             for array in written {
                 let Array { name, ty, .. } = program[array].clone();
                 let StmtKind::For(each) = &mut stmt.kind else { break };
-                let is_narrow = ty.is_half() && is_register(&program[array]);
+                let is_narrow = ty.is_narrow() && is_register(&program[array]);
                 let Some((old, new, product)) =
                     is_narrow.then(|| update(&each.body, array, program)).flatten()
                 else {

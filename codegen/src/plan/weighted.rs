@@ -4,14 +4,14 @@ use std::fmt;
 
 use nestrel_dsl::ir::*;
 
-use super::product::tiling::OLDEST_ARCH;
+use super::product::OLDEST_ARCH;
 use crate::analysis::facts::Facts;
 use crate::analysis::layout::offset;
 use crate::analysis::transitions::Expressions;
 use crate::context::Context;
 use crate::machine::{BARRIER, LAUNCH, MEMORY_LATENCY, Machine, WARP};
+use crate::raise::contraction::is_narrow;
 use crate::raise::contraction::piece::points;
-use crate::raise::contraction::recognise::is_narrow;
 use crate::raise::formula::Node;
 use crate::raise::weighted::Weighted;
 
@@ -127,7 +127,10 @@ impl Lines {
         facts.leave(mark);
         let axes =
             vec![(self.pitch.clone(), Index::ONE), (count.filter(|_| fits)?, self.pitch.clone())];
-        Some((TensorMap { array: self.array, offset: Index::ZERO, axes, lines: 0 }, [within, line]))
+        Some((
+            TensorMap { array: self.array, offset: Index::ZERO, axes, lines: 0, rounds: false },
+            [within, line],
+        ))
     }
 }
 

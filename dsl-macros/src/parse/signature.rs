@@ -253,7 +253,7 @@ impl Signature {
         let is_whole = |ty: &Type| {
             let Type::Path(TypePath { path, .. }) = ty else { return false };
             self.is_scalar(ty)
-                && !lists("f16 bf16 f32 f64", &last_name(path))
+                && !lists("f16 bf16 e4m3 e5m2 f32 f64", &last_name(path))
                 && path.get_ident().is_none_or(|it| {
                     !self.is_bounded_by(it, "Element") || self.is_bounded_by(it, "Integer Bitwise")
                 })

@@ -38,7 +38,7 @@ pub fn is_primitive(name: &str) -> bool {
 }
 
 pub fn is_scalar(name: &str) -> bool {
-    is_primitive(name) || lists("f16 bf16", name)
+    is_primitive(name) || lists("f16 bf16 e4m3 e5m2", name)
 }
 
 /// The extents in `[x; N]` or `[x; [M, N]]`.

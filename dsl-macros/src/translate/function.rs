@@ -123,7 +123,7 @@ impl Translator<'_> {
         survey.named.truncate(if survey.has_items { outer } else { usize::MAX });
         self.written_through = survey.written_through;
 
-        let is_half = |name: &Ident| lists("f16 bf16", &name.to_string());
+        let is_half = |name: &Ident| lists("f16 bf16 e4m3 e5m2", &name.to_string());
         let is_element = |it: &syn::TypeParam| {
             let name = &it.ident;
             signature.is_scalar(&syn::parse_quote!(#name))

@@ -5,6 +5,7 @@ use std::ops::{Add, Div, Mul, Neg, Rem, Sub};
 use half::{bf16, f16};
 
 use crate::Element;
+use crate::{e4m3, e5m2};
 
 /// Every element type but `bool`.
 #[diagnostic::on_unimplemented(
@@ -45,7 +46,7 @@ pub trait Number:
 )]
 pub trait Signed: Number + Neg<Output = Self> {}
 
-/// `f32`, `f64`, `f16` and `bf16`.
+/// `f32`, `f64`, `f16`, `bf16`, `e4m3` and `e5m2`.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not known to be a float",
     label = "this needs a float",
@@ -124,6 +125,8 @@ floats! {
     f64, u64, 0.0, 1.0, std::f64::consts;
     f16, u16, f16::ZERO, f16::ONE, f16;
     bf16, u16, bf16::ZERO, bf16::ONE, bf16;
+    e4m3, u8, e4m3::ZERO, e4m3::ONE, e4m3;
+    e5m2, u8, e5m2::ZERO, e5m2::ONE, e5m2;
 }
 
 macro_rules! integers {

@@ -10,6 +10,7 @@ use super::kinds::{Bitwise, Integer, Number, Same, Signed, Types};
 use super::record::{Handle, Kind, Num, Recorder, record};
 use crate::ir::Op;
 use crate::{Element, Result};
+use crate::{e4m3, e5m2};
 
 /// A scalar of type `T` that a kernel computes when it runs.
 ///
@@ -159,7 +160,7 @@ macro_rules! operators {
 }
 
 operators! {
-    Number for [f32 f64 f16 bf16 i8 i16 i32 i64 isize u8 u16 u32 u64 usize]:
+    Number for [f32 f64 f16 bf16 e4m3 e5m2 i8 i16 i32 i64 isize u8 u16 u32 u64 usize]:
     Add add Add, Sub sub Sub, Mul mul Mul, Div div Div, Rem rem Rem
 }
 

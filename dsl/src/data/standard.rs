@@ -8,6 +8,7 @@ use half::{bf16, f16};
 use super::*;
 use crate::Element;
 use crate::builder::for_tuples;
+use crate::{e4m3, e5m2};
 
 macro_rules! scalars {
     ($($ty:ty)*) => {$(
@@ -34,7 +35,7 @@ macro_rules! scalars {
     )*};
 }
 
-scalars!(bool i8 i16 i32 i64 isize u8 u16 u32 u64 usize f16 bf16 f32 f64);
+scalars!(bool i8 i16 i32 i64 isize u8 u16 u32 u64 usize f16 bf16 e4m3 e5m2 f32 f64);
 
 // SAFETY: the elements of an array lie one after another.
 unsafe impl<T: Data, const N: usize> Data for [T; N] {

@@ -36,7 +36,7 @@ pub use stmt::{
     Access, AtomicOp, Block, Check, FAULT_RECORD_LEN, Fault, Hints, Launch, LaunchArg, Loop,
     Mapping, Repeat, Rvalue, ShuffleMode, Stmt, StmtKind,
 };
-pub use tile::{LINE, TensorMap, TileOp, TileStmt, swizzle};
+pub use tile::{LINE, TensorMap, TileOp, TileStmt, line, swizzle};
 pub use types::{Scalar, Type, Value, Var};
 pub use verify::Level;
 pub use visit::{Part, PartMut, walk, walk_mut};

@@ -114,13 +114,13 @@ impl Op {
             return false;
         }
         let uniform = operands.iter().all(|&ty| ty == result);
-        let real = result.is_float() && !result.is_half();
+        let real = result.is_float() && !result.is_narrow();
         match self {
             Add | Sub | Mul | Div | Rem | Neg | Abs | Min | Max => {
                 uniform && (real || result.is_integer())
             }
             Eq | Ne | Lt | Le => {
-                result == Type::Bool && operands[0] == operands[1] && !operands[0].is_half()
+                result == Type::Bool && operands[0] == operands[1] && !operands[0].is_narrow()
             }
             And | Or | Xor | Not => uniform && !result.is_float(),
             Shl | Shr | MulHigh | CountOnes | LeadingZeros | TrailingZeros => {

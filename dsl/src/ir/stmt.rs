@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ArrayId, Fold, Index, Op, Region, SiteId, TensorMap, TileStmt, Value, Var};
+use super::{ArrayId, Fold, Index, Op, Region, SiteId, TensorMap, TileOp, TileStmt, Value, Var};
 use crate::ErrorKind;
 
 pub type Block = Vec<Stmt>;
@@ -271,9 +271,16 @@ pub struct Launch {
 impl Launch {
     /// Whether it waits for the launches before it by itself, and so may start early.
     pub fn overlaps(&self) -> bool {
-        self.body.iter().any(
-            |stmt| matches!(&stmt.kind, StmtKind::Tile(it) if it.op == super::TileOp::LetNextStart),
-        )
+        self.has(TileOp::LetNextStart)
+    }
+
+    /// Whether it may start early even as the first of its call.
+    pub fn overlaps_calls(&self) -> bool {
+        self.has(TileOp::AwaitAnyEarlier)
+    }
+
+    fn has(&self, op: TileOp) -> bool {
+        self.body.iter().any(|stmt| matches!(&stmt.kind, StmtKind::Tile(it) if it.op == op))
     }
 }
 

@@ -5,9 +5,11 @@ use std::fmt;
 use half::{bf16, f16};
 use serde::{Deserialize, Serialize};
 
+use crate::{e4m3, e5m2};
+
 /// The type of a value or an element. `usize` is `U64` and `isize` is `I64`.
 ///
-/// Half-precision values are only loaded, stored, selected and cast; arithmetic on them is `F32`.
+/// Floats of fewer than 32 bits are only loaded, stored, selected and cast; arithmetic on them is `F32`.
 /// A `Bool` takes one byte in memory, holding 0 or 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Type {
@@ -24,6 +26,8 @@ pub enum Type {
     BF16,
     F32,
     F64,
+    E4M3,
+    E5M2,
 }
 
 impl Type {
@@ -34,7 +38,7 @@ impl Type {
 
     pub const fn bytes(self) -> usize {
         match self {
-            Self::Bool | Self::I8 | Self::U8 => 1,
+            Self::Bool | Self::I8 | Self::U8 | Self::E4M3 | Self::E5M2 => 1,
             Self::I16 | Self::U16 | Self::F16 | Self::BF16 => 2,
             Self::I32 | Self::U32 | Self::F32 => 4,
             Self::I64 | Self::U64 | Self::F64 => 8,
@@ -46,11 +50,20 @@ impl Type {
     }
 
     pub const fn is_float(self) -> bool {
-        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64)
+        matches!(self, Self::F16 | Self::BF16 | Self::F32 | Self::F64 | Self::E4M3 | Self::E5M2)
     }
 
     pub fn is_half(self) -> bool {
         matches!(self, Self::F16 | Self::BF16)
+    }
+
+    /// Whether it is a float that is computed in `F32`.
+    pub fn is_narrow(self) -> bool {
+        self.is_float() && self.bytes() < 4
+    }
+
+    pub fn is_eighth(self) -> bool {
+        matches!(self, Self::E4M3 | Self::E5M2)
     }
 
     pub fn is_signed(self) -> bool {
@@ -99,12 +112,14 @@ impl Scalar {
         Self { ty, bits: value as u64 & (u64::MAX >> (64 - ty.bits())) }
     }
 
-    /// `value` rounded to the float type `ty`. Half precision is reached by way of `f32`.
+    /// `value` rounded to the float type `ty`. A narrow one is reached by way of `f32`.
     #[inline]
     pub fn float(ty: Type, value: f64) -> Self {
         let bits = match ty {
             Type::F16 => f16::from_f32(value as f32).to_bits().into(),
             Type::BF16 => bf16::from_f32(value as f32).to_bits().into(),
+            Type::E4M3 => e4m3::from_f64(value).to_bits().into(),
+            Type::E5M2 => e5m2::from_f64(value).to_bits().into(),
             Type::F32 => (value as f32).to_bits().into(),
             _ => value.to_bits(),
         };
@@ -133,6 +148,8 @@ impl Scalar {
         match self.ty {
             Type::F16 => f16::from_bits(self.bits as u16).to_f64(),
             Type::BF16 => bf16::from_bits(self.bits as u16).to_f64(),
+            Type::E4M3 => e4m3::from_bits(self.bits as u8).to_f64(),
+            Type::E5M2 => e5m2::from_bits(self.bits as u8).to_f64(),
             Type::F32 => f32::from_bits(self.bits as u32).into(),
             _ => f64::from_bits(self.bits),
         }

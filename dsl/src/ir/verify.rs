@@ -342,7 +342,7 @@ impl<'a> Verifier<'a> {
                 let mut accesses = tile.reads.iter().chain(&tile.writes);
                 accesses.try_for_each(|at| self.access(at, self.program[at.array].ty))?;
                 let maps = self.launch.map_or(0, |launch| launch.maps.len() as u32);
-                tile.is_complete() && !matches!(tile.op, TileOp::CopyBox { map } if map >= maps)
+                tile.is_complete() && tile.op.map().is_none_or(|map| map < maps)
             }
             StmtKind::Copy { from, to } => self.program[*from].ty == self.program[*to].ty,
             StmtKind::Raise(record) => self.program[*record].ty == Type::U64,

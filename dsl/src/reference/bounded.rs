@@ -12,6 +12,8 @@ const APPROXIMATE: f64 = 8.0;
 const FAST: f64 = 1.0 / 1024.0;
 /// The error of a product whose factors keep ten bits of fraction.
 const TF32: f64 = 1.0 / 256.0;
+/// The error of a sum of products of 8-bit floats, which keeps 13 bits over each 128 terms.
+const EIGHTHS: f64 = 1.0 / 64.0;
 /// The grain of zero, which every power of two divides.
 const ANY_GRAIN: i32 = 1 << 20;
 
@@ -34,11 +36,11 @@ pub(super) struct Doubt {
     /// The exponent of a power of two that divides every term.
     grain: i32,
     role: Role,
-    /// What rounded weights add to the slack, if the sum ends as a half.
+    /// What rounded factors add to the slack, if the sum ends as a half.
     loose: f32,
 }
 
-/// What a value can be in a sum of halves that are scaled by exponentials.
+/// What a value can be in a sum of products that ends as a half.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Role {
     None,
@@ -62,6 +64,8 @@ impl Doubt {
 fn limits(ty: Type) -> [f64; 3] {
     match ty {
         Type::F16 => [1.0 / 1024.0, 1.0 / 16384.0, 65504.0],
+        Type::E4M3 => [1.0 / 8.0, 1.0 / 64.0, 448.0],
+        Type::E5M2 => [1.0 / 4.0, 1.0 / 16384.0, 57344.0],
         Type::BF16 => [1.0 / 128.0, f32::MIN_POSITIVE.into(), 3.38e38],
         Type::F32 => [f32::EPSILON, f32::MIN_POSITIVE, f32::MAX].map(f64::from),
         _ => [f64::EPSILON, f64::MIN_POSITIVE, f64::MAX],
@@ -122,7 +126,7 @@ impl Bounded {
         } else if !self.value.as_float().is_finite() {
             return 0.0;
         }
-        let carried_in = if self.value.ty.is_half() { Type::F32 } else { self.value.ty };
+        let carried_in = if self.value.ty.is_narrow() { Type::F32 } else { self.value.ty };
         let ([epsilon, least, _], unit) = (limits(carried_in), libm::scalbn(1.0, grain));
         let is_exact = slack == 0.0 && size * epsilon < unit && unit >= least * reach;
         if is_exact {
@@ -187,6 +191,24 @@ impl Bounded {
     /// `op` of the first `op.arity()` of `operands`.
     #[inline]
     pub(super) fn apply(op: Op, operands: &[Self; 3], ty: Type, floats: FloatMode) -> Self {
+        use Op::*;
+        let is_linear = matches!(op, Add | Sub | Mul | Fma | Neg | Cast | Select);
+        if is_linear || operands[..op.arity()].iter().all(|it| it.doubt.loose == 0.0) {
+            return Self::apply_tightly(op, operands, ty, floats);
+        }
+        let [mut tight, loosened] = [false, true].map(|counts| {
+            let settled = operands.map(|Self { value, doubt }| {
+                let slack = doubt.slack + if counts { doubt.loose.into() } else { 0.0 };
+                Self { value, doubt: Doubt { slack, loose: 0.0, ..doubt } }
+            });
+            Self::apply_tightly(op, &settled, ty, floats)
+        });
+        tight.doubt.loose = (loosened.radius() - tight.radius()).max(0.0) as f32;
+        if ty.is_float() { tight } else { loosened }
+    }
+
+    #[inline]
+    fn apply_tightly(op: Op, operands: &[Self; 3], ty: Type, floats: FloatMode) -> Self {
         let [a, b, c] = *operands;
         let value = op.eval(&[a.value, b.value, c.value], ty);
         if op == Op::Select {
@@ -217,10 +239,10 @@ impl Bounded {
             Op::Bitcast => Self::unknown(value),
             Op::Cast => {
                 let mut cast = a.cast(value, is_rigid);
-                if ty.is_half() {
+                if ty.is_narrow() {
                     cast.doubt.slack += f64::from(a.doubt.loose);
                     cast.doubt.loose = 0.0;
-                } else if a.value.ty.is_half() {
+                } else if a.value.ty.is_narrow() {
                     cast.doubt.role = Role::Half(a.value.ty);
                 }
                 cast
@@ -230,9 +252,6 @@ impl Bounded {
                 match op {
                     Op::Math(Math::Exp | Math::Exp2) => result.doubt.role = Role::Weight,
                     Op::Div if a.doubt.role == Role::Weight => result.doubt.role = Role::Weight,
-                    Op::Div if a.doubt.loose > 0.0 => {
-                        result.doubt.loose = a.doubt.loose / b.value.as_float().abs() as f32
-                    }
                     _ => {}
                 }
                 result
@@ -280,13 +299,22 @@ impl Bounded {
         };
         let (mut role, mut loose) =
             (Role::None, f64::from(a.loose) * b.size + f64::from(b.loose) * a.size);
-        for (weight, other) in [(a, b), (b, a)].into_iter().filter(|it| it.0.role == Role::Weight) {
-            match other.role {
-                Role::Half(ty) if !floats.strict => {
-                    loose += limits(ty)[0] * (weight.size + limits(ty)[1]) * other.size
+        match (a.role, b.role) {
+            _ if floats.strict => {}
+            (Role::Half(one), Role::Half(other)) if one.is_eighth() && other.is_eighth() => {
+                match floats.fast_math || floats.tf32 {
+                    true => slack += EIGHTHS * size,
+                    false => loose += EIGHTHS * size,
                 }
-                _ => role = Role::Weight,
             }
+            // The product is exact, but a third factor may be joined with either.
+            (Role::Half(one), Role::Half(other)) if one == other => role = a.role,
+            (Role::Half(ty), _) | (_, Role::Half(ty)) if ty.is_half() => {
+                let [half, other] = if a.role == Role::Half(ty) { [a, b] } else { [b, a] };
+                loose += limits(ty)[0] * (other.size + limits(ty)[1]) * half.size
+            }
+            (Role::Weight, _) | (_, Role::Weight) => role = Role::Weight,
+            _ => {}
         }
         let (reach, loose) = (a.reach * b.reach, loose.min(f32::MAX.into()) as f32);
         Self::polynomial(value, Doubt { slack, size, reach, operations, grain, role, loose })
@@ -299,12 +327,12 @@ impl Bounded {
             return if agree { value.into() } else { Self::unknown(value) };
         } else if radius == 0.0 && self.doubt.operations == 0.0 {
             return value.into();
-        } else if from == to || from.is_half() && to == Type::F32 {
+        } else if from == to || from.is_narrow() && to == Type::F32 {
             return Self { value, ..self };
         }
         let ([epsilon, least, most], number) = (limits(to), self.value.as_float());
         let rounding = 2.0 * epsilon * (number.abs() + radius).max(least);
-        if !to.is_half() || from != Type::F32 || is_rigid || !number.is_finite() {
+        if !to.is_narrow() || from != Type::F32 || is_rigid || !number.is_finite() {
             return Self::computed(value, if radius > 0.0 { radius + rounding } else { 0.0 });
         } else if number.abs() + radius + rounding > most {
             return Self::unknown(value);

@@ -18,7 +18,8 @@ pub fn kind_named(name: &str) -> Option<Kind> {
         )*};
     }
     use half::{bf16, f16};
-    among!(usize f32 i32 f64 u32 bool u8 u16 u64 i8 i16 i64 isize f16 bf16);
+    use nestrel_dsl::{e4m3, e5m2};
+    among!(usize f32 i32 f64 u32 bool u8 u16 u64 i8 i16 i64 isize f16 bf16 e4m3 e5m2);
     None
 }
 

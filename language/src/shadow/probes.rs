@@ -10,6 +10,7 @@ use half::{bf16, f16};
 use nestrel_dsl::builder::{Bitwise, Integer, Number, Signed};
 use nestrel_dsl::data::{Declared, Fact, Form, Function, Layout, Operator, Source};
 use nestrel_dsl::{Data, Element};
+use nestrel_dsl::{e4m3, e5m2};
 
 use super::*;
 
@@ -136,17 +137,17 @@ pub trait Signature<A, R> {
 
 impl<F: Takes<A, R>, A, R> Signature<A, R> for Probe<F, 0> {}
 
-impl Probe<f16, 0> {
-    pub fn literals<L>(&self, _: L) -> Flexible {
-        any()
-    }
+macro_rules! narrow {
+    ($($ty:ty)*) => {$(
+        impl Probe<$ty, 0> {
+            pub fn literals<L>(&self, _: L) -> Flexible {
+                any()
+            }
+        }
+    )*};
 }
 
-impl Probe<bf16, 0> {
-    pub fn literals<L>(&self, _: L) -> Flexible {
-        any()
-    }
-}
+narrow!(f16 bf16 e4m3 e5m2);
 
 // What follows runs, and reads the facts.
 

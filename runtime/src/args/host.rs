@@ -3,6 +3,7 @@
 use half::{bf16, f16};
 use ndarray::{ArrayBase, ArrayRef, DataMut, Dim, Dimension, IxDyn};
 use nestrel_dsl::{Data, Item};
+use nestrel_dsl::{e4m3, e5m2};
 
 use super::{ArrayArg, ArrayArgMut, Owner, RawArray};
 use crate::memory::Span;
@@ -30,7 +31,7 @@ macro_rules! scalars {
     )*};
 }
 
-scalars!(bool i8 i16 i32 i64 isize u8 u16 u32 u64 usize f16 bf16 f32 f64);
+scalars!(bool i8 i16 i32 i64 isize u8 u16 u32 u64 usize f16 bf16 e4m3 e5m2 f32 f64);
 
 macro_rules! sequences {
     ($rank:literal, $item:ty, [$($inner:ident)*]) => {

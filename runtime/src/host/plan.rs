@@ -2,7 +2,7 @@
 
 use nestrel_dsl::ir::{
     ArrayId, Fault, Launch, LaunchArg, Origin, ParamKind, Part, Program, SiteId, Space, Stmt,
-    StmtKind, TensorMap, walk,
+    StmtKind, TensorMap, Type, walk,
 };
 use nestrel_dsl::{Error, ErrorKind, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -48,6 +48,7 @@ pub struct LaunchPlan {
     /// Whether its blocks wait for each other, and so must all be on the card at once.
     pub is_cooperative: bool,
     pub overlaps: bool,
+    pub overlaps_calls: bool,
 }
 
 /// A [`TensorMap`] in terms of one routine's slots and registers.
@@ -56,13 +57,23 @@ pub struct MapPlan {
     pub offset: Poly,
     pub axes: Vec<(Poly, Poly)>,
     pub lines: u32,
+    pub element: Type,
+    pub rounds: bool,
 }
 
 impl MapPlan {
     pub fn new<E>(map: &TensorMap, with: &mut Assembler<'_, E>) -> Self {
         let axes = map.axes.iter().map(|(extent, stride)| (with.poly(extent), with.poly(stride)));
         let axes = axes.collect();
-        Self { slot: with.slot(map.array), offset: with.poly(&map.offset), axes, lines: map.lines }
+        let (lines, rounds, element) = (map.lines, map.rounds, with.program[map.array].ty);
+        Self {
+            slot: with.slot(map.array),
+            offset: with.poly(&map.offset),
+            axes,
+            lines,
+            element,
+            rounds,
+        }
     }
 }
 
@@ -256,6 +267,7 @@ impl<'p> Host<'p> {
                 });
                 self.launches.push(LaunchPlan {
                     overlaps: launch.overlaps(),
+                    overlaps_calls: launch.overlaps_calls(),
                     launch,
                     site,
                     blocks,

@@ -162,7 +162,7 @@ impl<'c, 'a> Call<'c, 'a> {
                     position,
                     blocks: launch.blocks.count(&self.frame.registers),
                     shared_bytes: launch.shared_bytes.count(&self.frame.registers),
-                    is_early: launch.overlaps && self.has_launched,
+                    is_early: launch.overlaps && (self.has_launched || launch.overlaps_calls),
                 };
                 if grid.blocks == 0 {
                     return Ok(());

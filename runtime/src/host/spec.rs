@@ -2,7 +2,6 @@
 
 use std::fmt::{Debug, Display, LowerExp, UpperExp};
 
-use half::{bf16, f16};
 use nestrel_dsl::ir::{Scalar, Type};
 
 /// What follows the colon in `{:>+8.3e}`.
@@ -73,8 +72,7 @@ impl Spec {
         let width = if self.zeros { self.width } else { 0 };
         let text = match (value.ty, self.style.as_str()) {
             (Type::Bool, _) => format!("{:.1$}", value.bits != 0, self.precision.unwrap_or(5)),
-            (Type::F16, _) => self.decimal(f16::from_bits(value.bits as u16).to_f32(), width),
-            (Type::BF16, _) => self.decimal(bf16::from_bits(value.bits as u16).to_f32(), width),
+            (ty, _) if ty.is_narrow() => self.decimal(value.as_float() as f32, width),
             (Type::F32, _) => self.decimal(f32::from_bits(value.bits as u32), width),
             (Type::F64, _) => self.decimal(value.as_float(), width),
             (_, "x" | "x?") => styled!(self, value.bits, width, "x"),

@@ -85,8 +85,9 @@ pub struct Tile {
     pub values: Vec<Register>,
     pub reads: Vec<Place>,
     pub writes: Vec<Place>,
-    /// The type of what is read.
-    pub element: Type,
+    /// The types of the first and the last thing that is read, and that of the results.
+    pub elements: [Type; 2],
+    pub result: Type,
     pub site: SiteId,
 }
 
@@ -232,7 +233,9 @@ fn effect(with: &mut Assembler<'_, Effect>, stmt: &Stmt) -> Result<Effect> {
             values: tile.values.iter().map(|&value| with.register(value)).collect(),
             reads: tile.reads.iter().map(|from| with.place(from, site)).collect(),
             writes: tile.writes.iter().map(|to| with.place(to, site)).collect(),
-            element: tile.reads.first().map_or(Type::U8, |from| with.program[from.array].ty),
+            elements: [tile.reads.first(), tile.reads.last()]
+                .map(|read| read.map_or(Type::U8, |from| with.program[from.array].ty)),
+            result: tile.results.first().map_or(Type::U8, |var| var.ty),
             site,
         }),
         StmtKind::Barrier => Effect::Barrier(site),

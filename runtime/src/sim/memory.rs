@@ -5,7 +5,7 @@ use nestrel_dsl::{Error, ErrorKind, Result};
 
 use super::MAX_WATCHED;
 use super::code::{Body, Home};
-use super::races::{Clock, History, Rival, Use};
+use super::races::{Clock, History, Knowledge, Rival, Use};
 use crate::host::{Frame, Plan, Slot};
 use crate::memory::{count, refill};
 use crate::vm::{self, Memory, Place, Poly};
@@ -150,11 +150,29 @@ impl<'m> Memories<'m> {
         Ok(())
     }
 
-    pub fn next_phase(&mut self) -> Result<()> {
+    fn new_phase(&mut self) -> Result<u32> {
         let next = u32::try_from(self.owners.len());
-        self.clock.phase = next.map_err(|_| report("the launch is too long to simulate"))?;
         self.owners.push(self.clock.block as u32);
+        next.map_err(|_| report("the launch is too long to simulate"))
+    }
+
+    pub fn next_phase(&mut self) -> Result<()> {
+        self.clock.since = self.new_phase()?;
+        self.clock.warps.clear();
         Ok(())
+    }
+
+    /// Orders what `knowledge` covers before all that the running warp goes on to do.
+    pub fn learn(&mut self, knowledge: &Knowledge) -> Result<()> {
+        let next = self.new_phase()?;
+        self.clock.learn(knowledge, next);
+        Ok(())
+    }
+
+    pub fn meet_warp(&mut self) -> Result<()> {
+        let mut own = Knowledge::default();
+        self.clock.tell(&mut own);
+        self.learn(&own)
     }
 
     /// Takes away what the running block has to itself, and leaves room for another's.
@@ -170,7 +188,7 @@ impl<'m> Memories<'m> {
         Ok(Parked {
             shared,
             private: std::mem::replace(&mut self.private, fresh),
-            clock: self.clock,
+            clock: self.clock.clone(),
         })
     }
 
@@ -322,7 +340,7 @@ impl<'m> Memories<'m> {
 
     #[cold]
     fn race(&self, place: &Place, offset: i128, what: Use, rival: &Rival) -> Error {
-        let (array, Clock { block, thread, .. }) = (self.regions[place.slot].array, self.clock);
+        let (array, Clock { block, thread, .. }) = (self.regions[place.slot].array, &self.clock);
         let memory = if array.space == Space::Shared { "shared" } else { "global" };
         let (other, gap) = match rival.thread {
             Some(thread) => (format!("thread {thread}"), ", with no barrier between"),

@@ -1,6 +1,7 @@
 //! The simulator: runs each thread of a launch on the register machine, and reports what would
 //! break a real GPU.
 
+mod boxes;
 mod code;
 mod copies;
 mod memory;
@@ -51,7 +52,7 @@ impl Code for Simulation {
         for &(register, from) in &body.inputs {
             registers[register as usize] = frame.registers[from as usize];
         }
-        body.maps.iter().try_for_each(|map| copies::check_map(map, &registers))?;
+        body.maps.iter().try_for_each(|map| boxes::check_map(map, &registers))?;
         let threads = launch.threads as usize;
         let live = if body.cooperates { threads } else { 1 };
         let memories =
@@ -94,7 +95,7 @@ impl<'m> Machine<'m> {
     /// Runs the blocks one after another. One that waits for another is parked, and at most
     /// `resident` are under way at once.
     fn run_grid(&mut self, blocks: u64, threads: usize, resident: usize) -> Result<()> {
-        let (mut parked, mut next) = (VecDeque::new(), 0);
+        let (mut parked, mut next, mut unmatched) = (VecDeque::new(), 0, None);
         // How many of the parked blocks have been tried since anything happened.
         let mut tried = 0;
         while next < blocks || !parked.is_empty() {
@@ -115,9 +116,21 @@ impl<'m> Machine<'m> {
                 let signals = std::mem::take(&mut self.signals);
                 parked.push_back((self.memories.park()?, self.seats.clone(), signals));
             }
+            if self.seats.iter().any(|seat| seat.copies.is_storing()) {
+                return Err(report("a block ends while the copy engine reads its memory"));
+            }
+            match (self.signals.paired, unmatched.take()) {
+                (own, None) => unmatched = own,
+                (own, other) if own != other => {
+                    return Err(report(
+                        "the blocks of a pair do not run the same paired operations",
+                    ));
+                }
+                _ => {}
+            }
             tried = if starts || self.wakings > wakings { 0 } else { tried + 1 };
         }
-        Ok(())
+        unmatched.map_or(Ok(()), |_| Err(report("a launch of pairs has an odd number of blocks")))
     }
 
     /// Runs every block to its next barrier of the grid, again and again.
@@ -203,6 +216,7 @@ impl<'m> Machine<'m> {
             for first in std::mem::take(&mut running) {
                 let warp = first..threads.min(first + WARP);
                 if let Some(tile) = self.awaited(first) {
+                    self.memories.switch_to(first, first);
                     if !self.signals.passes(
                         tile,
                         &self.seats[first].registers,
@@ -249,7 +263,7 @@ impl<'m> Machine<'m> {
                 && tile.op != TileOp::AwaitSignal
                 && lanes.len() == WARP
             {
-                tensor_cores::run(tile, warp.start, lanes, &mut self.memories)?;
+                self.run_together(tile, warp.start)?;
                 self.release(warp.clone());
                 continue;
             }
@@ -280,6 +294,30 @@ impl<'m> Machine<'m> {
                 lanes[own].registers[to as usize] = lanes[source].registers[from as usize];
             }
             self.release(warp.clone());
+        }
+    }
+
+    /// Runs an operation of the whole warp whose first thread is `first`.
+    fn run_together(&mut self, tile: &'m Tile, first: usize) -> Result<()> {
+        let (lanes, on) = (&mut self.seats[first..first + WARP], &mut self.memories);
+        on.switch_to(first, first);
+        match tile.op {
+            TileOp::MeetWarp => on.meet_warp(),
+            TileOp::MeetPair => {
+                self.signals.paired.get_or_insert(0);
+                Ok(())
+            }
+            TileOp::StoreBox { map } => {
+                let Thread { registers, copies, .. } = &mut lanes[0];
+                on.meet_warp()?;
+                copies.store_box(tile, &self.body.maps[map as usize], registers, on)
+            }
+            TileOp::AwaitStores { pending } => {
+                on.meet_warp()?;
+                lanes[0].copies.await_stores(pending, on)?;
+                on.meet_warp()
+            }
+            _ => tensor_cores::run(tile, first, lanes, on),
         }
     }
 
@@ -337,18 +375,14 @@ impl<'m> Machine<'m> {
                     TileOp::StartCopy { .. }
                     | TileOp::CommitCopies
                     | TileOp::AwaitCopies { .. } => copies.run(tile, registers, memories)?,
-                    TileOp::InitSignal { arrivals } => {
-                        self.signals.init(&tile.writes[0], registers, arrivals)
+                    TileOp::InitSignal { .. }
+                    | TileOp::Arrive { .. }
+                    | TileOp::ArriveAfterCopies
+                    | TileOp::ArriveInPair
+                    | TileOp::CopyBox { .. }
+                    | TileOp::CopyBoxToPair { .. } => {
+                        self.signals.run(tile, &body.maps, registers, copies, memories)?
                     }
-                    TileOp::Arrive { bytes } => {
-                        self.signals.arrive(&tile.writes[0], registers, bytes)?
-                    }
-                    TileOp::CopyBox { map } => self.signals.copy_box(
-                        tile,
-                        &body.maps[map as usize],
-                        registers,
-                        memories,
-                    )?,
                     TileOp::Publish => {}
                     _ => return Ok(true),
                 },

@@ -1,11 +1,14 @@
 //! Finds pairs of accesses that nothing orders.
 //!
-//! The simulator runs a block in *phases* that end at its barriers.
-//! Two accesses are ordered if one thread makes both, or one block makes them in different phases.
+//! The simulator runs a block in *phases* that end at its barriers, and for one warp where that meets
+//! or gets a signal. Two accesses are ordered if one thread makes both, if a barrier lies between
+//! them, or if the second's warp has learnt of the first's phase.
 
 #![forbid(unsafe_code)]
 
 use nestrel_dsl::ir::SiteId;
+
+use super::WARP;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Use {
@@ -24,13 +27,48 @@ impl Use {
     }
 }
 
+/// The last phase of each warp that is known to be over.
+pub type Knowledge = [u32; 32];
+
 /// Who is running.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Clock {
     pub block: u64,
     pub thread: u32,
-    /// Counts the phases of the whole launch, from 1.
-    pub phase: u32,
+    /// The phase that began at the block's last barrier. They count from 1 over the whole launch.
+    pub since: u32,
+    /// The phase of each warp and what it knows, once any has gone on to a phase of its own.
+    pub warps: Vec<(u32, Knowledge)>,
+}
+
+impl Clock {
+    #[inline]
+    fn warp(&self) -> Option<&(u32, Knowledge)> {
+        self.warps.get(self.thread as usize / WARP)
+    }
+
+    #[inline]
+    fn phase(&self) -> u32 {
+        self.warp().map_or(self.since, |warp| warp.0)
+    }
+
+    /// Adds all that the running warp has done or learnt to `knowledge`.
+    pub fn tell(&self, knowledge: &mut Knowledge) {
+        merge(knowledge, self.warp().map_or(&[0; 32], |warp| &warp.1));
+        knowledge[self.thread as usize / WARP] = self.phase();
+    }
+
+    /// Moves the running warp on to the `next` phase, in which it also has this `knowledge`.
+    pub fn learn(&mut self, knowledge: &Knowledge, next: u32) {
+        self.warps.resize(knowledge.len(), (self.since, [0; 32]));
+        let warp = &mut self.warps[self.thread as usize / WARP];
+        merge(&mut warp.1, knowledge);
+        warp.0 = next;
+    }
+}
+
+fn merge(into: &mut Knowledge, from: &Knowledge) {
+    into.iter_mut().zip(from).for_each(|(own, &other)| *own = other.max(*own));
 }
 
 /// An earlier access with which the present one races.
@@ -90,8 +128,12 @@ impl History {
         let of_other_block = |stamp: Stamp| {
             global && stamp != 0 && owners[phase(stamp) as usize] != now.block as u32
         };
-        let of_other_thread =
-            |stamp: Stamp| phase(stamp) == now.phase && thread(stamp) != now.thread;
+        let of_other_thread = |stamp: Stamp| {
+            phase(stamp) >= now.since
+                && thread(stamp) != now.thread
+                && owners[phase(stamp) as usize] == now.block as u32
+                && now.warp().is_none_or(|it| phase(stamp) > it.1[thread(stamp) as usize / WARP])
+        };
         for earlier in [Use::Write, Use::Read, Use::Atomic] {
             if (earlier != what || what == Use::Write)
                 && let Some(Some(page)) = self.stamps[earlier as usize].get(at / PAGE_LEN)
@@ -112,7 +154,7 @@ impl History {
         if !of_other_block(pair[0]) {
             let low = now.thread << SITE_BITS | site.0.min(SITE_MASK);
             pair[usize::from(of_other_thread(pair[0]))] =
-                u64::from(now.phase) << 32 | u64::from(low);
+                u64::from(now.phase()) << 32 | u64::from(low);
         }
         None
     }

@@ -1,7 +1,7 @@
 //! What the lanes of a warp do together on the tensor cores.
 
 use nestrel_dsl::Result;
-use nestrel_dsl::ir::{LINE, Scalar, TileOp, Type, swizzle};
+use nestrel_dsl::ir::{LINE, Scalar, TileOp, Type, line, swizzle};
 
 use super::code::Tile;
 use super::memory::Memories;
@@ -10,10 +10,11 @@ use crate::vm::{Memory, Register};
 
 /// The rows of a product that one warp holds.
 const ROWS: usize = 16;
+/// The bits of an `F32` that the tensor cores look at.
+const TF32: u64 = 0xffff_e000;
 
 /// Runs `tile` for the warp whose first thread is `first`.
 pub fn run(tile: &Tile, first: usize, lanes: &mut [Thread], on: &mut Memories<'_>) -> Result<()> {
-    on.switch_to(first, first);
     match tile.op {
         TileOp::LoadMatrices { transposed } => load_matrices(tile, transposed, lanes, on)?,
         TileOp::WarpMultiply { factors } => warp_multiply(tile, factors, lanes),
@@ -21,12 +22,12 @@ pub fn run(tile: &Tile, first: usize, lanes: &mut [Thread], on: &mut Memories<'_
             let rows = first / WARP % 4 * ROWS;
             let left = swizzled(tile, 0, transposed[0], rows..rows + ROWS, lanes, on)?;
             let right = swizzled(tile, 1, transposed[1], 0..2 * tile.results.len(), lanes, on)?;
-            accumulate(&[left, right], &tile.values, &tile.results, Type::F32, lanes);
+            accumulate(&[left, right], &tile.values, &tile.results, tile.result, lanes);
         }
         TileOp::HeldMultiply { transposed } => {
             let right = swizzled(tile, 0, transposed, 0..2 * tile.results.len(), lanes, on)?;
-            let left = held(&tile.values[..4], tile.element, lanes);
-            accumulate(&[left, right], &tile.values[4..], &tile.results, Type::F32, lanes);
+            let left = held(&tile.values[..4], tile.elements[0], lanes);
+            accumulate(&[left, right], &tile.values[4..], &tile.results, tile.result, lanes);
         }
         _ => {
             for Thread { registers, .. } in lanes {
@@ -45,22 +46,33 @@ fn load_matrices(
     lanes: &mut [Thread],
     on: &mut Memories<'_>,
 ) -> Result<()> {
-    let (place, mut rows) = (&tile.reads[0], [[0; 8]; WARP]);
+    let (place, bits) = (&tile.reads[0], tile.elements[0].bits());
+    let mut rows = [0u128; WARP];
     for (row, lane) in rows.iter_mut().zip(&*lanes) {
         let start = place.offset.eval(&lane.registers);
-        on.check_alignment(place, start, row.len())?;
-        for (element, offset) in row.iter_mut().zip(start..) {
-            *element = on.load(place, offset)?;
+        on.check_alignment(place, start, 128 / bits as usize)?;
+        for (shift, offset) in (0..128).step_by(bits as usize).zip(start..) {
+            *row |= u128::from(on.load(place, offset)?) << shift;
         }
     }
     for (matrix, &result) in rows.chunks(8).zip(&tile.results) {
-        let at = |line: usize, k: usize| if transposed { matrix[k][line] } else { matrix[line][k] };
+        let half = |row: usize, k: usize| u64::from((matrix[row] >> (16 * k)) as u16);
+        let at = |line: usize, k: usize| if transposed { half(k, line) } else { half(line, k) };
         for (lane, thread) in lanes.iter_mut().enumerate() {
             let (line, k) = (lane / 4, lane % 4 * 2);
             thread.registers[result as usize] = at(line, k) | at(line, k + 1) << 16;
         }
     }
     Ok(())
+}
+
+pub fn round_to_tf32(bits: u64) -> u64 {
+    if f32::from_bits(bits as u32).is_nan() { 0x7fff_e000 } else { (bits + 0x1000) & TF32 }
+}
+
+fn number(ty: Type, bits: u64) -> f64 {
+    let scalar = Scalar { ty, bits };
+    if ty.is_float() { scalar.as_float() } else { scalar.as_int() as f64 }
 }
 
 /// These rows or columns of a factor in shared memory.
@@ -72,40 +84,38 @@ fn swizzled(
     lanes: &[Thread],
     on: &mut Memories<'_>,
 ) -> Result<Vec<f64>> {
-    let (place, mut factor) = (&tile.reads[side], Vec::new());
+    let (place, ty, mut factor) = (&tile.reads[side], tile.elements[side], Vec::new());
     let start = place.offset.eval(&lanes[0].registers);
-    for (outer, k) in lines.flat_map(|outer| (0..16).map(move |k| (outer as i128, k))) {
+    for (outer, k) in lines.flat_map(|outer| (0..line(ty) / 4).map(move |k| (outer as i128, k))) {
         let offset = match transposed {
             true => outer / LINE * LINE * LINE + k * LINE + outer % LINE,
-            false => outer * LINE + k,
+            false => outer * line(ty) + k,
         };
-        let bits = on.load(place, swizzle(start + offset))?;
-        factor.push(Scalar { ty: tile.element, bits }.as_float());
+        let bits = on.load(place, swizzle(start + offset, ty))?;
+        factor.push(number(ty, if ty == Type::F32 { bits & TF32 } else { bits }));
     }
     Ok(factor)
 }
 
 /// The rows or columns of a factor in registers, which has two `parts` for each eight of them.
 fn held(parts: &[Register], ty: Type, lanes: &[Thread]) -> Vec<f64> {
-    let (width, eights) = (if ty.is_half() { 2 } else { 1 }, parts.len() / 2);
+    let (width, eights) = ((4 / ty.bytes()).max(1), parts.len() / 2);
     let element = |(line, k): (usize, usize)| {
         let part = parts[line / 8 + k / width / 4 * eights];
         let bits = lanes[line % 8 * 4 + k / width % 4].registers[part as usize];
         let bits = match ty {
             Type::F64 => bits,
-            Type::F32 if f32::from_bits(bits as u32).is_nan() => bits,
-            Type::F32 => (bits + 0x1000) & 0xffff_e000,
-            _ => bits >> (k % 2 * 16) & 0xffff,
+            Type::F32 => round_to_tf32(bits),
+            _ => bits >> (k % width * ty.bits() as usize) & ((1 << ty.bits()) - 1),
         };
-        Scalar { ty, bits }.as_float()
+        number(ty, bits)
     };
     (0..8 * eights).flat_map(|line| (0..8 * width).map(move |k| (line, k))).map(element).collect()
 }
 
 fn warp_multiply(tile: &Tile, ty: Type, lanes: &mut [Thread]) {
     let factors = [&tile.values[..4], &tile.values[4..6]].map(|parts| held(parts, ty, lanes));
-    let sum = if ty == Type::F64 { ty } else { Type::F32 };
-    accumulate(&factors, &tile.values[6..], &tile.results, sum, lanes);
+    accumulate(&factors, &tile.values[6..], &tile.results, tile.result, lanes);
 }
 
 /// Each factor lists its rows or its columns, one after another. Without `sums`, they start from zero.
@@ -121,10 +131,14 @@ fn accumulate(
         for (at, &result) in results.iter().enumerate() {
             let (row, column) = (lane / 4 + at / 2 % 2 * 8, at / 4 * 8 + lane % 4 * 2 + at % 2);
             let terms = left[row * depth..][..depth].iter().zip(&right[column * depth..]);
-            let start = Scalar { ty, bits: sums.get(at).map_or(0, |&sum| registers[sum as usize]) }
-                .as_float();
+            let start = number(ty, sums.get(at).map_or(0, |&sum| registers[sum as usize]));
             let total = terms.fold(start, |total, (a, b)| total + a * b);
-            registers[result as usize] = Scalar::float(ty, total).bits;
+            let total = if ty.is_float() {
+                Scalar::float(ty, total)
+            } else {
+                Scalar::int(ty, total as i128)
+            };
+            registers[result as usize] = total.bits;
         }
     }
 }

@@ -20,11 +20,11 @@ use std::path::Path;
 pub use codec::Stored;
 use codec::{Reader, Writer};
 pub use key::{key, key_of_version_1};
-use nestrel_dsl::ir::{StmtKind, walk, walk_mut};
+use nestrel_dsl::ir::{StmtKind, TileOp, walk, walk_mut};
 use nestrel_dsl::{Error, ErrorKind, Executable, Result};
 
 const MAGIC: &[u8; 8] = b"NESTREL\0";
-/// Version 2 differs from version 1 only in its keys.
+/// Version 2 has other keys than version 1, and only adds to its forms.
 const VERSION: u32 = 2;
 
 pub type Digest = [u8; 32];
@@ -75,17 +75,17 @@ pub fn strip(executable: &mut Executable) {
     walk_mut(&mut executable.program.body, &mut |stmt| {
         if let StmtKind::Launch(launch) = &mut stmt.kind {
             // A barrier of the grid, or an overlap with other launches, decides how it is launched.
-            let mut kept = None;
-            walk(&launch.body, &mut |stmt| {
-                kept = kept.or(match &stmt.kind {
-                    StmtKind::GridBarrier(_) => Some(stmt),
-                    StmtKind::Tile(it) if it.op == nestrel_dsl::ir::TileOp::LetNextStart => {
-                        Some(stmt)
-                    }
-                    _ => None,
-                })
+            let mut kept = Vec::new();
+            walk(&launch.body, &mut |stmt| match &stmt.kind {
+                StmtKind::GridBarrier(_) if kept.is_empty() => kept.push(stmt.clone()),
+                StmtKind::Tile(it)
+                    if matches!(it.op, TileOp::LetNextStart | TileOp::AwaitAnyEarlier) =>
+                {
+                    kept.push(stmt.clone())
+                }
+                _ => {}
             });
-            launch.body = kept.into_iter().cloned().collect();
+            launch.body = kept;
         }
     });
 }

@@ -23,6 +23,13 @@ stored_as! {
         let (holds, (fault, values)) = Stored::get(from)?;
         Some(Self { holds, fault, values, guards_later_launches: false })
     };
+    TensorMap: |map, to| {
+        let form = map.lines | u32::from(map.rounds) << 16;
+        ((map.array, map.offset.clone()), (map.axes.clone(), form)).put(to)
+    }, |from| {
+        let ((array, offset), (axes, form)): (_, (_, u32)) = Stored::get(from)?;
+        (form >> 17 == 0).then_some(Self { array, offset, axes, lines: form & 0xffff, rounds: form >> 16 == 1 })
+    };
     Index: |index, to| (index.terms().to_vec(), index.constant_part()).put(to),
         |from| Some(Self::from_terms(Stored::get(from)?, Stored::get(from)?));
 }
@@ -55,7 +62,6 @@ records! {
         name, blocks, threads, block_var, thread_var, args, shared, shared_bytes, maps, resident,
         work_per_block, body
     }
-    TensorMap { array, offset, axes, lines }
     TileStmt { op, results, values, reads, writes }
     Term { atoms, coefficient }
     Var { id, ty }
@@ -86,7 +92,9 @@ choices! {
         7 GroupMultiply { transposed }, 8 CommitMultiplies, 9 AwaitMultiplies { pending },
         10 InitSignal { arrivals }, 11 Arrive { bytes }, 12 AwaitSignal, 13 CopyBox { map },
         14 SetRegisters { count, more }, 15 HeldMultiply { transposed }, 16 LetNextStart,
-        17 AwaitEarlier,
+        17 AwaitEarlier, 18 AwaitAnyEarlier, 19 MeetWarp, 20 ArriveAfterCopies, 21 StoreBox { map },
+        22 AwaitStores { pending }, 23 PrefetchMap { map }, 24 MeetPair, 25 CopyBoxToPair { map, by },
+        26 ArriveInPair,
     }
     Rvalue { 0 Op(op, operands), 1 Index(index), 2 NonNegative(index), 3 IsZero(index) }
     Mapping { 0 Serial, 1 Parallel, 2 Blocks, 3 Threads, 4 Folding, 5 Combined, 6 Scanned, 7 Unordered }
@@ -97,7 +105,7 @@ choices! {
     Value { 0 Const(scalar), 1 Var(var) }
     Type {
         0 Bool, 1 I8, 2 I16, 3 I32, 4 I64, 5 U8, 6 U16, 7 U32, 8 U64, 9 F16, 10 BF16, 11 F32,
-        12 F64,
+        12 F64, 13 E4M3, 14 E5M2,
     }
     Op {
         0 Add, 1 Sub, 2 Mul, 3 Div, 4 Rem, 5 Neg, 6 Abs, 7 Min, 8 Max, 9 Eq, 10 Ne, 11 Lt, 12 Le,

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use nestrel::ndarray::{ArrayD, ShapeBuilder};
-use nestrel::{Arg, Element, Results, bf16, f16};
+use nestrel::{Arg, Element, Results, bf16, e4m3, e5m2, f16};
 use nestrel_dsl::ir::{Index, Param, ParamKind, Program, Scalar, Type};
 
 use crate::npy::Npy;
@@ -13,7 +13,7 @@ use crate::npy::Npy;
 macro_rules! with_element {
     ($ty:expr, $T:ident => $body:expr) => {
         with_element!($ty, $T => $body; Bool bool, I8 i8, I16 i16, I32 i32, I64 i64, U8 u8, U16 u16,
-            U32 u32, U64 u64, F16 f16, BF16 bf16, F32 f32, F64 f64)
+            U32 u32, U64 u64, F16 f16, BF16 bf16, F32 f32, F64 f64, E4M3 e4m3, E5M2 e5m2)
     };
     ($ty:expr, $T:ident => $body:expr; $($name:ident $rust:ty),+) => {
         match $ty {

@@ -3,6 +3,8 @@
 mod basics;
 pub mod by_key;
 pub mod cards;
+mod contractions;
+mod eighths;
 mod explaining;
 mod fallbacks;
 pub mod forms;

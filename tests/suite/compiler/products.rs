@@ -42,6 +42,15 @@ gpu_kernel! {
         } }
     }
 
+    #[tf32]
+    pub fn in_tf32_by_rows<M, K, N>(a: &[f32; [M, K]], b: &[f32; [N, K]], c: &mut [f32; [M, N]]) {
+        for i in 0..M { for j in 0..N {
+            let mut sum = 0.0;
+            for k in 0..K { sum += a[[i, k]] * b[[j, k]]; }
+            c[[i, j]] = sum;
+        } }
+    }
+
     fn scaled_into_output<T: Float, M, K, N>(alpha: T, a: &[T; [M, K]], b: &[T; [K, N]], c: &mut [T; [M, N]]) {
         for i in 0..M { for k in 0..K { for j in 0..N {
             c[[i, j]] -= alpha * a[[i, k]] * b[[k, j]];
@@ -115,14 +124,14 @@ macro_rules! real {
     )*};
 }
 
-real!(f16: f16::from_f64, bf16: bf16::from_f64, f32: |x| x as f32, f64: |x| x, i8: |x| x as i8, i32: |x| x as i32);
+real!(f16: f16::from_f64, bf16: bf16::from_f64, f32: |x| x as f32, f64: |x| x, i8: |x| x as i8, u8: |x| x as u8, e4m3: e4m3::from_f64, e5m2: e5m2::from_f64, i32: |x| x as i32);
 
 pub fn random(shape: &[usize], seed: usize) -> ArrayD<f64> {
     let values = numbers(shape.iter().product(), seed).into_iter().map(f64::from).collect();
     ArrayD::from_shape_vec(shape, values).expect("one value for each element")
 }
 
-fn tabulate(shape: &[usize], element: impl Fn(&[usize]) -> f64) -> ArrayD<f64> {
+pub fn tabulate(shape: &[usize], element: impl Fn(&[usize]) -> f64) -> ArrayD<f64> {
     ArrayD::from_shape_fn(shape, |at: IxDyn| element(at.slice()))
 }
 
@@ -147,7 +156,7 @@ pub fn gives<T: Real>(
 }
 
 /// The kernel as a product under each plan that it has at these sizes.
-fn plans(kernel: &Kernel, sizes: &[(&str, usize)]) -> nestrel::Result<Vec<Kernel>> {
+pub fn plans(kernel: &Kernel, sizes: &[(&str, usize)]) -> nestrel::Result<Vec<Kernel>> {
     let (mut all, mut last) = (Vec::new(), String::new());
     loop {
         let next = kernel.with_picks(&[1, all.len()]);
@@ -177,7 +186,7 @@ fn under_every_plan<T: Real>(
 }
 
 /// Under the plan that the model likes best, whether or not it pays at this size.
-fn as_product(kernel: Kernel, sizes: &[(&str, usize)]) -> nestrel::Result<Kernel> {
+pub fn as_product(kernel: Kernel, sizes: &[(&str, usize)]) -> nestrel::Result<Kernel> {
     let kernel = kernel.with_picks(&[1]);
     let explanation = on_gpu(&kernel, sizes)?.to_string();
     assert!(explanation.contains("a matrix product"), "{explanation}");
@@ -314,7 +323,7 @@ device_tests! {
         let [m, k, n] = [64 * 270, 8, 8];
         let (a, b) = (random(&[m, k], 1), random(&[k, n], 2));
         let sizes = [("M", m), ("K", k), ("N", n)];
-        let stays = |plan: &Kernel| on_gpu(plan, &sizes).is_ok_and(|text| text.to_string().contains("engine: tiles of 64 by 64"));
+        let stays = |plan: &Kernel| on_gpu(plan, &sizes).is_ok_and(|text| text.to_string().contains("engine: tiles of 64 by 16"));
         let plan = plans(&plain::kernel::<bf16>(), &sizes)?.into_iter().find(stays).ok_or("no such plan")?;
         gives::<bf16>(device, &plan, [&a, &b], &product(&a, &b))?;
     }
@@ -400,7 +409,7 @@ host_tests! {
         let cases = [
             (plain::kernel::<bf16>(), "fed by the copy engine"),
             (scaled_into_output::kernel::<f16>(), "fed by the copy engine"),
-            (in_tf32::kernel(), "tensor cores by warps"),
+            (in_tf32_by_rows::kernel(), "fed by the copy engine"),
             (plain::kernel::<f64>(), "tensor cores by warps"),
             (plain::kernel::<f32>(), "product in registers"),
         ];
@@ -414,6 +423,8 @@ host_tests! {
         let sizes = [("N", 64), ("H", 28), ("W", 28), ("C", 64), ("F", 96), ("P", 28), ("Q", 28)];
         let turned = on_gpu(&channels_first::kernel::<f16, 1, 1>(), &sizes)?.to_string();
         assert!(turned.contains("turns in shared memory") && turned.contains("tensor cores"), "{turned}");
+        let turned = on_gpu(&in_tf32::kernel(), &large)?.to_string();
+        assert!(turned.contains("turns in shared memory") && turned.contains("fed by the copy engine"), "{turned}");
         let of_many = on_gpu(&first_images::kernel(), &[("N", 200_000)])?.to_string();
         assert!(!of_many.contains("turns in shared memory") && of_many.contains("tensor cores"), "{of_many}");
         let small = on_gpu(&plain::kernel::<f32>(), &[("M", 8), ("K", 8), ("N", 8)])?.to_string();

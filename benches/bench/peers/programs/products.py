@@ -1,11 +1,14 @@
 """Matrix products and convolutions."""
 
 import torch
+from timing import Call
 from torch import Tensor
 from torch.nn import functional
 
 from .attention import INT4
-from .program import Program, eager, in_float64, in_torch
+from .program import Peer, Program, eager, in_float64, in_torch
+
+FP8_SCALE = 0.01
 
 
 def product_in_tf32(a: Tensor, b: Tensor) -> Tensor:
@@ -40,6 +43,13 @@ def swiglu(x: Tensor, gate: Tensor, up: Tensor, down: Tensor) -> Tensor:
     return functional.linear(hidden, down)
 
 
+def scaled_product(x: Tensor, w: Tensor) -> Call:
+    scale, one = (torch.tensor(each, device=x.device) for each in (FP8_SCALE, 1.0))
+    return Call(
+        lambda: torch._scaled_mm(x, w.t(), scale, one, out_dtype=torch.bfloat16), graph=True
+    )
+
+
 def with_ends(x: Tensor, w: Tensor) -> tuple[Tensor, ...]:
     """Adds where the tokens of each expert end."""
     count = len(w)
@@ -68,6 +78,15 @@ PROGRAMS = {
         lambda x, w: (x.double() @ w.double().t()).long(),
         {"PyTorch": eager(lambda x, w: torch._int_mm(x, w.t()))},
     ),
+    "gemm_fp8": Program(
+        in_float64(lambda x, w: FP8_SCALE * x @ w.t()),
+        {"PyTorch": Peer(scaled_product, needs_gpu=True)},
+    ),
     "gemm_int4": INT4,
     "experts": Program(experts, {"PyTorch": eager(experts_grouped, needs_gpu=True)}, with_ends),
+    "layer_linear": in_torch(lambda x, w, bias: functional.linear(x, w, bias)),
+    "layer_conv": in_torch(convolve),
+    "saved_gemm": in_torch(lambda a, b: a @ b),
+    "saved_skinny": in_torch(lambda a, b: a @ b),
+    "saved_softmax": in_torch(lambda x: x.softmax(-1)),
 }

@@ -185,6 +185,28 @@ gpu_kernel! {
         }
     }
 
+    pub fn gemm_fp8<M, K, N>(scale: f32, x: &[e4m3; [M, K]], w: &[e4m3; [N, K]], y: &mut [bf16; [M, N]]) {
+        for i in 0..M {
+            for j in 0..N {
+                let mut sum = 0.0;
+                for k in 0..K {
+                    sum += x[[i, k]] as f32 * w[[j, k]] as f32;
+                }
+                y[[i, j]] = (sum * scale) as bf16;
+            }
+        }
+    }
+
+    /// Scales each term, and has the outputs outermost.
+    pub fn gemm_fp8_by_terms<M, K, N>(scale: f32, x: &[e4m3; [M, K]], w: &[e4m3; [N, K]], y: &mut [bf16; [M, N]]) {
+        for j in 0..N {
+            for i in 0..M {
+                let terms = x[i].iter().zip(w[j].iter()).map(|(&a, &b)| scale * a as f32 * b as f32);
+                y[[i, j]] = terms.sum::<f32>() as bf16;
+            }
+        }
+    }
+
     /// The tokens `start[e]..start[e + 1]` go through the weights of expert `e`.
     pub fn experts<M, K, N, E>(
         start: &[u32; E + 1],

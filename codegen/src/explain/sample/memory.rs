@@ -89,7 +89,7 @@ impl Sampler<'_> {
 
     pub(super) fn tile(&mut self, tile: &TileStmt, at: SiteId, place: Place, tally: &mut Tally) {
         match tile.op {
-            TileOp::WarpMultiply { factors } if factors.is_half() => {
+            TileOp::WarpMultiply { factors } if factors.bytes() < 4 => {
                 tally.multiplications += 2048.0 * 1.5
             }
             TileOp::WarpMultiply { factors } => {

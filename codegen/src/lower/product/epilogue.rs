@@ -3,6 +3,7 @@
 use nestrel_dsl::ir::*;
 
 use super::kernel::{Corner, Kernel};
+use super::staging::Staging;
 use crate::analysis::effects::Effects;
 use crate::edit::jam::lockstep;
 use crate::edit::{Renaming, Writer};
@@ -16,27 +17,60 @@ const BATCH: usize = 32;
 /// The bytes of one row that a thread should store together, which fill a sector with three others.
 const STORE_BYTES: usize = 8;
 
+/// Zero times any of them is zero.
+pub fn are_finite(values: &[Value], out: &mut Writer<'_>) -> Value {
+    let (ty, zero) = (values[0].ty(), Value::from(Scalar::zero(values[0].ty())));
+    let mut probe = |some: &[Value]| {
+        some.iter().fold(zero, |probe, &value| out.op(ty, Op::Fma, &[value, zero, probe]))
+    };
+    let probes: Vec<_> = values.chunks(values.len().div_ceil(4)).map(&mut probe).collect();
+    let all = probe(&probes);
+    out.op(Type::Bool, Op::Eq, &[all, zero])
+}
+
 impl Kernel<'_> {
-    pub fn epilogue(&self, mut sums: Sums<Value>, corner: &Corner, out: &mut Writer<'_>) {
+    pub fn epilogue(
+        &self,
+        mut sums: Sums<Value>,
+        corner: &Corner,
+        staging: Option<&Staging<'_>>,
+        out: &mut Writer<'_>,
+    ) {
         // All lanes take part in a shuffle, so it cannot follow a test of one thread's sums.
-        if self.product.in_order.is_some() {
+        if self.product.in_order.is_some() && staging.is_none() {
             self.lengthen_runs(&mut sums, out);
         }
+        let usual = out.nested(|out| match staging {
+            Some(staging) => self.staged(staging, &sums, corner, out),
+            None => self.direct(&sums, corner, out),
+        });
+        let Some(nest) = &self.product.in_order else { return out.block.extend(usual) };
+        let scales = self.scales(&sums, corner, out);
+        let mut condition = are_finite(&[sums.cells.concat(), scales].concat(), out);
+        if staging.is_some() {
+            let (var, value) = (out.program.new_var(Type::U32), out.not(condition));
+            let value = out.op(Type::U32, Op::Cast, &[value]);
+            out.push(StmtKind::Shuffle {
+                var,
+                mode: ShuffleMode::Ballot,
+                value,
+                lane: Index::ZERO,
+            });
+            condition = out.non_negative(-Index::from(var));
+        }
+        let otherwise = out.nested(|out| self.in_order(nest, &sums, corner, out));
+        out.push(StmtKind::If { condition, then: usual, otherwise });
+    }
+
+    /// Each thread stores its own results.
+    fn direct(&self, sums: &Sums<Value>, corner: &Corner, out: &mut Writer<'_>) {
         // Behind its own branch, each result would be computed alone, with nothing to hide latency.
         let room = [0, 1]
             .map(|side| &self.product.extents()[side] - &corner.start[side] - self.plan.tile[side]);
         let condition = out.all_non_negative(room);
         let [then, otherwise] = [true, false]
             .map(|is_whole| out.nested(|out| self.results(sums.clone(), corner, is_whole, out)));
-        let usual = vec![StmtKind::If { condition, then, otherwise }.at(out.at)];
-        let Some(nest) = &self.product.in_order else { return out.block.extend(usual) };
-        let (ty, zero) = (self.product.sum.ty, Value::from(Scalar::zero(self.product.sum.ty)));
-        let scales = self.scales(&sums, corner, out);
-        let values = sums.cells.iter().flatten().chain(&scales);
-        let probe = values.fold(zero, |probe, &value| out.op(ty, Op::Fma, &[value, zero, probe]));
-        let condition = out.op(Type::Bool, Op::Eq, &[probe, zero]);
-        let otherwise = out.nested(|out| self.in_order(nest, &sums, corner, out));
-        out.push(StmtKind::If { condition, then: usual, otherwise });
+        out.push(StmtKind::If { condition, then, otherwise });
     }
 
     /// The distinct scales of the thread's sums.
@@ -120,7 +154,7 @@ impl Kernel<'_> {
                     value
                         .as_var()
                         .into_iter()
-                        .for_each(|value| lane.set(self.product.sum, value.into()));
+                        .for_each(|value| lane.set(self.product.sums[0], value.into()));
                     lane
                 };
                 let mut lanes: Vec<Renaming> = (0..).zip(values).map(lane).collect();

@@ -1,16 +1,15 @@
-//! The launch of a product: its blocks, their shared memory, and which tile each takes.
+//! The launch of a product: its blocks, their shared memory, and which tiles each takes.
 
 use nestrel_dsl::ir::*;
 
 use crate::analysis::facts::Facts;
-use crate::edit::Writer;
+use crate::edit::{Renaming, Writer};
 use crate::lower::tiles::{Shape, uniform};
 use crate::machine::WARP;
 use crate::plan::product::buffer::Buffer;
-use crate::plan::product::factor::{Grain, OUTER, grain};
 use crate::plan::product::tiling::{Plan, Unit};
 use crate::raise::contraction::Product;
-use crate::raise::contraction::piece::{Point, counter_type, divide, locate, points};
+use crate::raise::contraction::piece::{Point, counter_type, divide, locate, points, renaming};
 
 /// Tiles are taken in bands of so many rows, column by column, so that those which run at the same
 /// time share what they read.
@@ -21,8 +20,11 @@ pub struct Kernel<'a> {
     pub product: &'a Product,
     pub plan: &'a Plan,
     pub facts: &'a Facts,
-    pub grains: [Grain; 2],
     pub buffers: [Buffer; 2],
+    /// The block or its pair, how many of those there are, and the block's place in its pair.
+    worker: Index,
+    workers: Index,
+    rank: Index,
     pub thread: Index,
     pub warp: Index,
     pub lane: Index,
@@ -44,50 +46,70 @@ pub fn launch(
     facts: &Facts,
     host: &mut Writer<'_>,
 ) {
-    let (grains, buffers) = [0, 1]
-        .into_iter()
-        .map(|side| {
-            let mut grain = grain(&product.factors[side], product.ty, host.program);
-            // A thread reads its columns as vectors, so they are turned on the way in.
-            let along = if plan.unit == Unit::Thread && side == 1 { OUTER } else { grain.along };
-            grain.run = if along == grain.along { grain.run } else { 1 };
-            (grain, Buffer::new(plan, product.ty, side, along, host.program))
-        })
-        .unzip::<_, _, Vec<_>, Vec<_>>();
-    let (Ok(grains), Ok(buffers)) = (grains.try_into(), buffers.try_into()) else { unreachable!() };
+    let buffers =
+        [0, 1].map(|side| Buffer::new(plan, product.factors[side].ty, side, host.program));
     let [block_var, thread_var] = [(); 2].map(|()| host.program.new_var(Type::U64));
-    let mut body = Block::new();
+    let (mut body, in_pair) = (Block::new(), if plan.pair.is_some() { 2 } else { 1 });
     let mut out = Writer::new(host.program, &mut body, host.at);
     let [warp, lane] = divide(thread_var.into(), i128::from(WARP).into(), Type::U32, &mut out);
     let [pairs, low] = divide(lane.clone(), 2.into(), Type::U32, &mut out);
     let [_, high] = divide(pairs, 2.into(), Type::U32, &mut out);
+    let [worker, rank] = divide(block_var.into(), in_pair.into(), Type::U32, &mut out);
+    let room = Index::from((i128::from(multiprocessors) * plan.resident / in_pair).max(1));
     let (thread, lane_bits) = (thread_var.into(), [low, high]);
-    let mut kernel =
-        Kernel { product, plan, facts, grains, buffers, thread, warp, lane, lane_bits };
-    let mut arrays = kernel.buffers.iter().map(|buffer| buffer.array).collect::<Vec<_>>();
-    let (mut blocks, mut threads, mut maps) = (kernel.tiles(), plan.threads() as u32, Vec::new());
-    if plan.in_groups() {
-        kernel.warp = uniform(&kernel.warp, plan.warps[0] + 1, &mut out);
+    let mut kernel = Kernel {
+        product,
+        plan,
+        facts,
+        buffers,
+        worker,
+        workers: room,
+        rank,
+        thread,
+        warp,
+        lane,
+        lane_bits,
+    };
+    if product.groups.is_none() {
+        kernel.workers = if plan.unit == Unit::Group {
+            kernel.tiles().minimum(&kernel.workers)
+        } else {
+            kernel.tiles()
+        };
     }
-    if plan.unit == Unit::Bulk {
-        blocks = blocks.minimum(&(i128::from(multiprocessors) * plan.resident).into());
-        threads += if plan.moves_registers() { 4 * WARP } else { WARP };
-        let signals;
-        (signals, maps) = kernel.bulk(&block_var.into(), &blocks, &mut out);
-        arrays.push(signals);
+    let mut shape = Shape {
+        blocks: &kernel.workers * in_pair,
+        threads: plan.threads() as u32,
+        resident: plan.resident as u32,
+        shared: kernel.buffers.iter().map(|buffer| buffer.array).collect(),
+        maps: Vec::new(),
+    };
+    if plan.unit == Unit::Group {
+        kernel.warp = uniform(&kernel.warp, plan.consumers() + 3, &mut out);
+        kernel.in_groups(&mut shape, &mut out);
+    } else if product.groups.is_some() {
+        kernel.for_each_tile(&mut out, &|corner, out| {
+            kernel.ring(corner, out);
+            out.push(StmtKind::Barrier);
+        });
     } else {
-        kernel.ring(&block_var.into(), &mut out);
+        kernel.ring(&kernel.corner(kernel.worker.clone(), &mut out), &mut out);
     }
-    let shape = Shape { blocks, threads, resident: plan.resident as u32, shared: arrays, maps };
     shape.launch([block_var, thread_var], body, host);
 }
 
 impl Kernel<'_> {
     fn tiles_along(&self, side: usize) -> Index {
-        self.product.extents()[side].ceil_div(&self.plan.tile[side].into())
+        let (extent, span) = (
+            &self.product.extents()[side],
+            if side < 2 { self.plan.span(side) } else { self.plan.tile[2] },
+        );
+        let tiles = extent.ceil_div(&span.into());
+        if self.product.varies(extent) { tiles.maximum(&Index::ZERO) } else { tiles }
     }
 
-    pub fn tiles(&self) -> Index {
+    /// Those of a pair count as one.
+    fn tiles(&self) -> Index {
         points(&self.product.batch) * self.tiles_along(0) * self.tiles_along(1)
     }
 
@@ -96,7 +118,35 @@ impl Kernel<'_> {
         self.tiles_along(2).ceil_div(&self.plan.parts.into())
     }
 
-    pub fn corner(&self, number: Index, out: &mut Writer<'_>) -> Corner {
+    /// The tiles are dealt out in turn, on from each group to the next.
+    pub fn for_each_tile(&self, out: &mut Writer<'_>, work: &dyn Fn(&Corner, &mut Writer<'_>)) {
+        let deal = |first: &Index, out: &mut Writer<'_>| {
+            let turns = (self.tiles() - first).ceil_div(&self.workers);
+            out.repeat("turn", turns.clone(), Mapping::Serial, |out, turn| {
+                work(&self.corner((turn * &self.workers + first).minimum(&self.tiles()), out), out)
+            });
+            turns
+        };
+        let Some(groups) = &self.product.groups else { return drop(deal(&self.worker, out)) };
+        let (next, first) = (
+            out.scalar("next", Type::U32, Space::Private),
+            out.index(Type::U32, self.worker.clone()),
+        );
+        out.store(next.clone(), first);
+        out.repeat("group", points(&groups.axes), Mapping::Serial, |out, number| {
+            let point = locate(&groups.axes, &number, 1, self.facts, out);
+            let code = out.nested(|out| {
+                out.block.extend(groups.bounds.iter().cloned());
+                let first = Index::from(out.load(next.clone())).minimum(&(&self.workers - 1));
+                let turns = deal(&first, out);
+                let left = out.index(Type::U32, first + turns * &self.workers - self.tiles());
+                out.store(next, left);
+            });
+            Renaming::copy(&mut renaming([&point]), &code, out.program, out.block);
+        });
+    }
+
+    fn corner(&self, number: Index, out: &mut Writer<'_>) -> Corner {
         let (ty, [down, across]) =
             (counter_type(&self.tiles(), self.facts), [0, 1].map(|side| self.tiles_along(side)));
         let (mut batch, mut number) = (Point::new(), number);
@@ -105,7 +155,7 @@ impl Kernel<'_> {
             [which, number] = divide(number, &down * &across, ty, out);
             batch = locate(&self.product.batch, &which, 1, self.facts, out);
         }
-        let band_rows = Index::from(BAND_ROWS / self.plan.tile[0]).minimum(&down);
+        let band_rows = Index::from(BAND_ROWS / self.plan.span(0)).minimum(&down);
         let [band, number] = divide(number, &band_rows * &across, ty, out);
         let first = band * &band_rows;
         let height = (&down - &first).minimum(&band_rows).maximum(&Index::ONE);
@@ -117,10 +167,12 @@ impl Kernel<'_> {
             // This changes no value, but tells the emitter how wide it is.
             let most =
                 self.facts.range(&(self.tiles_along(side) + self.plan.parts)).max.min(MAX_COUNT);
-            let tile = if tiles[side] == Index::ZERO {
-                Index::ZERO
-            } else {
-                tiles[side].minimum(&most.into())
+            let tile = match &tiles[side] {
+                tile if *tile == Index::ZERO => Index::ZERO,
+                tile if self.plan.pair.is_some_and(|shared| 1 - shared == side) => {
+                    tile.minimum(&most.into()) * 2 + &self.rank
+                }
+                tile => tile.minimum(&most.into()),
             };
             Index::from(out.index(Type::U64, tile)) * self.plan.tile[side]
         });

@@ -3,12 +3,12 @@
 use nestrel_dsl::ir::*;
 
 use super::kernel::Kernel;
-use crate::edit::Writer;
+use crate::edit::{Renaming, Writer};
 use crate::lower::tiles::sums::{Pattern, Sums, quads, update};
 use crate::lower::tiles::{load_matrices, tile_op};
 use crate::machine::VECTOR_BYTES;
 use crate::plan::product::factor::{DEPTH, OUTER};
-use crate::plan::product::tiling::Unit;
+use crate::plan::product::tiling::{SLAB, Unit};
 use crate::raise::contraction::piece::divide;
 
 /// Work that is best started once a stage's first multiplies have been.
@@ -16,10 +16,12 @@ type Meanwhile<'a> = &'a dyn Fn(&mut Writer<'_>);
 
 impl Kernel<'_> {
     /// The first row and column of the warp, or of its group.
-    fn warp_start(&self, out: &mut Writer<'_>) -> [Index; 2] {
+    pub fn warp_start(&self, out: &mut Writer<'_>) -> [Index; 2] {
         let [down, across] = [0, 1].map(|side| self.plan.tile[side] / self.plan.warps[side]);
-        if self.plan.in_groups() {
-            return [self.warp.floor_div(&4.into()) * 4 * down, Index::ZERO];
+        if self.plan.unit == Unit::Group {
+            let group =
+                if self.plan.teams > 1 { Index::ZERO } else { self.warp.floor_div(&4.into()) };
+            return [group * 4 * down, Index::ZERO];
         }
         let [row, column] = self.digits(&self.warp, self.plan.warps[1], out);
         [row * down, column * across]
@@ -40,7 +42,7 @@ impl Kernel<'_> {
             return [0, 1].map(|side| {
                 let (lane, lanes) = &lanes[side];
                 let run = if self.buffers[side].along == OUTER {
-                    self.vector().min(share[side] / lanes)
+                    gcd(self.vector(), share[side] / lanes)
                 } else {
                     1
                 };
@@ -50,61 +52,85 @@ impl Kernel<'_> {
                 }
             });
         }
-        let ([row, _], pair) =
-            (self.digits(&self.lane, 4, out), &self.lane_bits[1] * 2 + &self.lane_bits[0]);
-        let (own, slabs) = match self.plan.in_groups() {
-            true => (&self.digits(&self.warp, 4, out)[1] * 16, 64),
-            false => (Index::ZERO, 16),
+        let [row, column] = self.place_in_sums(out);
+        let (own, slabs) = match self.plan.unit {
+            Unit::Group => (&self.digits(&self.warp, 4, out)[1] * 16, SLAB),
+            _ => (Index::ZERO, 16),
         };
         [
             Pattern { start: &start[0] + own + row, digits: [(share[0] / 16, slabs), (2, 8)] },
-            Pattern { start: &start[1] + pair * 2, digits: [(share[1] / 8, 8), (2, 1)] },
+            Pattern {
+                start: &start[1] + column,
+                digits: [(share[1] * self.plan.rights / 8, 8), (2, 1)],
+            },
         ]
     }
 
+    /// The row and the column of a lane's first sum among those of its warp, on the tensor cores.
+    pub fn place_in_sums(&self, out: &mut Writer<'_>) -> [Index; 2] {
+        let [row, _] = self.digits(&self.lane, 4, out);
+        [row, &self.lane_bits[1] * 4 + &self.lane_bits[0] * 2]
+    }
+
     fn vector(&self) -> i128 {
-        (VECTOR_BYTES / self.product.ty.bytes()) as i128
+        (VECTOR_BYTES / self.plan.ty.bytes()) as i128
     }
 
     pub fn zero_sums(&self, out: &mut Writer<'_>) -> Sums<Access> {
-        let (patterns, ty) = (self.patterns(out), self.product.sum.ty);
+        let (patterns, ty) = (self.patterns(out), self.product.sum_type());
+        let start = if self.product.fold() == Op::Add {
+            Scalar::zero(ty)
+        } else {
+            Monoid::neutral(self.product.fold(), ty)
+        };
         let cells = vec![vec![(); patterns[1].len() as usize]; patterns[0].len() as usize];
         Sums { patterns, cells }.map(|()| {
             let cell = out.scalar("sum", ty, Space::Private);
-            out.store(cell.clone(), Scalar::zero(ty).into());
+            out.store(cell.clone(), start.into());
             cell
         })
     }
 
-    /// The sums, once every multiply has ended.
-    pub fn finished(&self, sums: &Sums<Access>, out: &mut Writer<'_>) -> Sums<Value> {
-        let mut values = sums.map(|cell| out.load(cell.clone()));
-        if self.plan.in_groups() {
-            let all = values.cells.iter_mut().flatten().collect();
-            update(TileStmt::new(TileOp::AwaitMultiplies { pending: 0 }), all, out);
-        }
-        values
-    }
-
+    /// Adds the terms of a stage, from whose start so much `room` is left of the depth.
     pub fn multiply(
         &self,
         sums: &Sums<Access>,
         stage: &Index,
+        room: &Index,
         meanwhile: Meanwhile<'_>,
         out: &mut Writer<'_>,
     ) {
-        let mut values = sums.map(|cell| out.load(cell.clone()));
-        match self.plan.unit {
-            Unit::Thread => self.by_threads(&mut values, stage, meanwhile, out),
-            Unit::Warp => self.by_warps(&mut values, stage, meanwhile, out),
-            Unit::Group | Unit::Bulk => {
-                self.by_groups(&mut values, stage, out);
-                meanwhile(out);
+        let change = |out: &mut Writer<'_>, work: &dyn Fn(&mut Sums<Value>, &mut Writer<'_>)| {
+            let mut values = sums.map(|cell| out.load(cell.clone()));
+            work(&mut values, out);
+            for (cell, &value) in sums.cells.iter().flatten().zip(values.cells.iter().flatten()) {
+                out.store(cell.clone(), value);
             }
+        };
+        let depth = self.plan.tile[2];
+        match self.plan.unit {
+            Unit::Warp => {
+                return change(out, &|sums, out| self.by_warps(sums, stage, meanwhile, out));
+            }
+            Unit::Group => return change(out, &|sums, out| self.by_groups(sums, stage, out)),
+            Unit::Thread => meanwhile(out),
         }
-        for (cell, &value) in sums.cells.iter().flatten().zip(values.cells.iter().flatten()) {
-            out.store(cell.clone(), value);
+        let then = out.nested(|out| {
+            change(out, &|sums, out| {
+                (0..depth).for_each(|k| self.by_threads(sums, stage, &k.into(), out))
+            })
+        });
+        if self.product.pairing.is_none() {
+            return out.block.extend(then);
         }
+        // The zeros beyond the depth leave only a sum of products as it is.
+        let otherwise = out.nested(|out| {
+            out.repeat("k", room.minimum(&depth.into()), Mapping::Serial, |out, k| {
+                change(out, &|sums, out| self.by_threads(sums, stage, &k, out))
+            })
+        });
+        let condition = out.non_negative(room - depth);
+        out.push(StmtKind::If { condition, then, otherwise });
     }
 
     fn read(
@@ -118,34 +144,43 @@ impl Kernel<'_> {
         out.load(element)
     }
 
-    fn by_threads(
-        &self,
-        sums: &mut Sums<Value>,
-        stage: &Index,
-        meanwhile: Meanwhile<'_>,
-        out: &mut Writer<'_>,
-    ) {
-        let ty = self.product.ty;
-        meanwhile(out);
-        for k in (0..self.plan.tile[2]).map(Index::from) {
-            let [left, right] = [0, 1].map(|side| -> Vec<_> {
-                sums.patterns[side]
-                    .all()
-                    .iter()
-                    .map(|at| self.read(side, stage, [at, &k], out))
-                    .collect()
-            });
-            for (row, &a) in sums.cells.iter_mut().zip(&left) {
-                for (sum, &b) in row.iter_mut().zip(&right) {
-                    *sum = if ty.is_float() {
-                        out.op(ty, Op::Fma, &[a, b, *sum])
-                    } else {
-                        let term = out.op(ty, Op::Mul, &[a, b]);
-                        out.op(ty, Op::Add, &[*sum, term])
-                    };
-                }
+    fn by_threads(&self, sums: &mut Sums<Value>, stage: &Index, k: &Index, out: &mut Writer<'_>) {
+        let [left, right] = [0, 1].map(|side| -> Vec<_> {
+            sums.patterns[side]
+                .all()
+                .iter()
+                .map(|at| self.read(side, stage, [at, k], out))
+                .collect()
+        });
+        for (number, (row, &a)) in sums.cells.iter_mut().zip(&left).enumerate() {
+            // To and fro, so that each operation has an operand in common with the last.
+            let mut columns: Vec<_> = row.iter_mut().zip(&right).collect();
+            if number % 2 == 1 {
+                columns.reverse();
             }
+            columns.into_iter().for_each(|(sum, &b)| *sum = self.fold(*sum, [a, b], out));
         }
+    }
+
+    fn fold(&self, sum: Value, factors: [Value; 2], out: &mut Writer<'_>) -> Value {
+        let term = match &self.product.pairing {
+            None if sum.ty().is_float() => {
+                return out.op(sum.ty(), Op::Fma, &[factors[0], factors[1], sum]);
+            }
+            None => out.op(sum.ty(), Op::Mul, &factors),
+            Some(pairing) => {
+                let mut renaming = Renaming::default();
+                for (var, factor) in pairing.values.iter().zip(factors) {
+                    factor
+                        .as_var()
+                        .into_iter()
+                        .for_each(|factor| renaming.set(*var, factor.into()));
+                }
+                renaming.copy(&pairing.code, out.program, out.block);
+                renaming.value(pairing.term, out)
+            }
+        };
+        out.op(sum.ty(), self.product.fold(), &[sum, term])
     }
 
     fn by_warps(
@@ -155,7 +190,7 @@ impl Kernel<'_> {
         meanwhile: Meanwhile<'_>,
         out: &mut Writer<'_>,
     ) {
-        let (factors, start) = (self.product.ty, self.warp_start(out));
+        let (factors, start) = (self.plan.ty, self.warp_start(out));
         let fragments = |k: i128, out: &mut Writer<'_>| {
             [0, 1].map(|side| -> Vec<_> {
                 let offsets = (0..self.plan.tile[side] / self.plan.warps[side]).step_by(16);
@@ -164,7 +199,7 @@ impl Kernel<'_> {
                     .collect()
             })
         };
-        let slice = if factors.is_half() { 16 } else { 8 };
+        let slice = 8 * (4 / factors.bytes()).max(1) as i128;
         let mut next = fragments(0, out);
         meanwhile(out);
         for k in (slice..=self.plan.tile[2]).step_by(slice as usize) {
@@ -193,33 +228,60 @@ impl Kernel<'_> {
         k: i128,
         out: &mut Writer<'_>,
     ) -> Vec<Value> {
-        if !self.product.ty.is_half() {
+        if !self.plan.is_swizzled() {
             let [line, part] = self.digits(&self.lane, 4, out);
             let position = |at: i128| [&outer + &line + at % 2 * 8, &part + k + at / 2 * 4];
             return (0..4).map(|at| self.read(side, stage, position(at).each_ref(), out)).collect();
         }
         let (buffer, [matrix, line]) = (&self.buffers[side], self.digits(&self.lane, 8, out));
         let [far, lower] = self.digits(&matrix, 2, out);
-        let mut position = [outer + lower * 8, far * 8 + k];
+        let mut position = [outer + lower * 8, far * self.vector() + k];
         position[1 - buffer.along] = &position[1 - buffer.along] + line;
         load_matrices(buffer.at(stage, position.each_ref(), out), buffer.along != DEPTH, out)
     }
 
     fn by_groups(&self, sums: &mut Sums<Value>, stage: &Index, out: &mut Writer<'_>) {
         let ([first, _], [left, right]) = (self.warp_start(out), &self.buffers);
-        let transposed = [left, right].map(|buffer| buffer.along != DEPTH);
-        tile_op(TileOp::BeginMultiplies, out);
-        for k in (0..self.plan.tile[2]).step_by(16) {
+        let op =
+            TileOp::GroupMultiply { transposed: [left, right].map(|buffer| buffer.along != DEPTH) };
+        let multiply = |slab: i128, k: i128| {
+            let reads = vec![
+                left.corner(stage, &(&first + slab * SLAB), k),
+                right.corner(stage, &Index::ZERO, k),
+            ];
+            TileStmt { reads, ..TileStmt::new(op) }
+        };
+        let (line, slice) = (line(self.plan.ty), 2 * self.vector() as usize);
+        if !self.plan.ty.is_eighth() {
+            tile_op(TileOp::BeginMultiplies, out);
+            for k in (0..self.plan.tile[2]).step_by(slice) {
+                for (slab, rows) in (0..).zip(sums.cells.chunks_mut(2)) {
+                    update(multiply(slab, k), quads(rows).flatten().collect(), out);
+                }
+            }
+            return tile_op(TileOp::CommitMultiplies, out);
+        }
+        // The tensor cores keep few bits of such sums, so each line's are added up in `f32`.
+        for start in (0..self.plan.tile[2]).step_by(line as usize) {
             for (slab, rows) in (0..).zip(sums.cells.chunks_mut(2)) {
-                let reads = vec![
-                    left.corner(stage, &(&first + slab * LINE), k),
-                    right.corner(stage, &Index::ZERO, k),
-                ];
-                let tile =
-                    TileStmt { reads, ..TileStmt::new(TileOp::GroupMultiply { transposed }) };
-                update(tile, quads(rows).flatten().collect(), out);
+                let results: Vec<_> =
+                    quads(rows).flatten().map(|sum| out.program.new_var(sum.ty())).collect();
+                let mut parts: Vec<_> = results.iter().map(|&var| Value::from(var)).collect();
+                tile_op(TileOp::BeginMultiplies, out);
+                out.push(StmtKind::Tile(TileStmt { results, ..multiply(slab, start) }.into()));
+                for k in (start..start + line).step_by(slice).skip(1) {
+                    update(multiply(slab, k), parts.iter_mut().collect(), out);
+                }
+                tile_op(TileOp::CommitMultiplies, out);
+                update(
+                    TileStmt::new(TileOp::AwaitMultiplies { pending: 0 }),
+                    parts.iter_mut().collect(),
+                    out,
+                );
+                for (sum, part) in quads(rows).flatten().zip(parts) {
+                    *sum = out.op(part.ty(), Op::Add, &[*sum, part]);
+                }
             }
         }
-        tile_op(TileOp::CommitMultiplies, out);
     }
 }

@@ -4,19 +4,19 @@ use nestrel_dsl::ir::*;
 
 use super::Host;
 use crate::edit::Renaming;
-use crate::plan::product::factor::{batch_of, grain, value};
-use crate::raise::contraction::Product;
+use crate::plan::product::factor::{batch_of, value};
 use crate::raise::contraction::piece::{Axes, Piece, points, position};
+use crate::raise::contraction::{Factor, Product};
 
 impl Host<'_> {
     /// Appends a kernel that writes a factor out as a plain matrix with aligned lines, and gives
     /// the factor that reads it.
-    pub(super) fn pack(&mut self, product: &Product, side: usize) -> Piece {
-        let (factor, batch) = (&product.factors[side], batch_of(product, side, self.out.program));
-        let along = grain(factor, product.ty, self.out.program).along;
-        let pitch = points(&factor.axes[along]).ceil_div(&LINE.into()) * LINE;
+    pub(super) fn pack(&mut self, product: &Product, which: usize, along: usize) -> Piece {
+        let (Factor { piece: factor, ty, .. }, batch) =
+            (&product.factors[which], batch_of(product, which, self.out.program));
+        let pitch = points(&factor.axes[along]).ceil_div(&line(*ty).into()) * line(*ty);
         let lines = |axes: &[Axes; 2]| [&batch[..], &axes[1 - along]].concat();
-        let array = self.scratch("packed", product.ty, points(&lines(&factor.axes)) * &pitch);
+        let array = self.scratch("packed", *ty, points(&lines(&factor.axes)) * &pitch);
         let element = |axes: &[Axes; 2]| Access {
             array,
             index: vec![position(&lines(axes)) * &pitch + position(&axes[along])],
@@ -36,12 +36,8 @@ impl Host<'_> {
             .map(|axes| vec![(self.out.program.new_var(Type::U64), points(axes))]);
         let code = self.out.nested(|out| {
             let value = out.load(element(&axes));
-            let cell = out.program.new_array(Array::temporary(
-                "factor",
-                product.ty,
-                Vec::new(),
-                Space::Private,
-            ));
+            let cell =
+                out.program.new_array(Array::temporary("factor", *ty, Vec::new(), Space::Private));
             out.store(Access::scalar(cell), value);
         });
         Piece { axes, code }

@@ -15,28 +15,28 @@ pub struct Cursor {
     pub signals: ArrayId,
     stages: i128,
     count: Access,
+    /// Whether a stage is empty only once it is so in both blocks of a pair.
+    in_pair: bool,
 }
 
 impl Cursor {
-    /// Makes the signals of so many `stages`, which one warp fills and so many `consumers` empty. The
-    /// block has to wait at a barrier before it uses them.
-    pub fn new(stages: i128, consumers: i128, is_first: Value, out: &mut Writer<'_>) -> Self {
-        let signals =
-            Array::temporary("signals", Type::U64, vec![(2 * stages).into()], Space::Shared);
-        let (signals, count) =
-            (out.program.new_array(signals), out.scalar("step", Type::U32, Space::Private));
-        let cursor = Self { signals, stages, count };
-        out.store(cursor.count.clone(), word(0));
-        let set_up = out.nested(|out| {
-            for stage in 0..stages {
-                for (which, arrivals) in [(FULL, 1), (EMPTY, consumers as u32)] {
-                    cursor.touch(TileOp::InitSignal { arrivals }, &stage.into(), which, out);
-                }
-            }
-            tile_op(TileOp::Publish, out);
-        });
-        out.guard(is_first, set_up);
-        cursor
+    /// Makes the signals of so many `stages`, which so many arrivals fill and so many warps of a block
+    /// empty. The block has to wait at a barrier before it uses them.
+    pub fn new(
+        stages: i128,
+        [fillers, consumers]: [i128; 2],
+        in_pair: bool,
+        is_first: Value,
+        out: &mut Writer<'_>,
+    ) -> Self {
+        let arrivals =
+            [fillers, if in_pair { 2 * consumers } else { consumers }].repeat(stages as usize);
+        Self {
+            signals: signals(&arrivals, is_first, out),
+            stages,
+            count: counter("step", out),
+            in_pair,
+        }
     }
 
     pub fn signal(&self, stage: &Index, which: i128) -> Access {
@@ -58,27 +58,63 @@ impl Cursor {
         out.store(self.count.clone(), next);
     }
 
+    /// Passes over steps that other warps take.
+    pub fn skip(&self, steps: Index, out: &mut Writer<'_>) {
+        let count = Index::from(out.load(self.count.clone())) + steps;
+        let next = out.index(Type::U32, count.floor_mod(&(2 * self.stages).into()));
+        out.store(self.count.clone(), next);
+    }
+
     /// Waits until the present stage is full or empty, and gives it.
     pub fn wait(&self, which: i128, out: &mut Writer<'_>) -> Index {
         let [round, stage] = self.position(0, out);
-        let parity = out.index(Type::U32, if which == FULL { round } else { -round + 1 });
-        let (values, reads) = (vec![parity], vec![self.signal(&stage, which)]);
-        out.push(StmtKind::Tile(
-            TileStmt { values, reads, ..TileStmt::new(TileOp::AwaitSignal) }.into(),
-        ));
+        wait(self.signal(&stage, which), if which == FULL { round } else { -round + 1 }, out);
         stage
     }
 
     pub fn touch(&self, op: TileOp, stage: &Index, which: i128, out: &mut Writer<'_>) {
-        out.push(StmtKind::Tile(
-            TileStmt { writes: vec![self.signal(stage, which)], ..TileStmt::new(op) }.into(),
-        ));
+        touch(op, self.signal(stage, which), out)
     }
 
     /// Hands back the stage of the step before, if `speaks`.
     pub fn release(&self, speaks: Value, out: &mut Writer<'_>) {
         let [_, stage] = self.position(1, out);
-        let arrive = out.nested(|out| self.touch(TileOp::Arrive { bytes: 0 }, &stage, EMPTY, out));
+        let op = if self.in_pair { TileOp::ArriveInPair } else { TileOp::Arrive { bytes: 0 } };
+        let arrive = out.nested(|out| self.touch(op, &stage, EMPTY, out));
+        out.guard(speaks, arrive);
+    }
+}
+
+/// Two groups that take every other tile, and of which only one multiplies at a time (ping-pong).
+pub struct Turns {
+    pub signals: ArrayId,
+    group: Index,
+    tiles: Access,
+}
+
+impl Turns {
+    pub fn new(group: Index, is_first: Value, out: &mut Writer<'_>) -> Self {
+        Self { signals: signals(&[4, 4], is_first, out), group, tiles: counter("tiles", out) }
+    }
+
+    /// Counts a tile. Gives whether it is this group's, and the parity of that group's round.
+    pub fn next(&self, out: &mut Writer<'_>) -> (Value, Index) {
+        let count = Index::from(out.load(self.tiles.clone())).minimum(&3.into());
+        let next = out.index(Type::U32, (&count + 1).floor_mod(&4.into()));
+        out.store(self.tiles.clone(), next);
+        let [round, owner] = divide(count, 2.into(), Type::U32, out);
+        (out.bind(Type::Bool, Rvalue::IsZero(owner - &self.group)).into(), round)
+    }
+
+    /// The first group starts unasked.
+    pub fn wait(&self, round: Index, out: &mut Writer<'_>) {
+        let own = Access { array: self.signals, index: vec![self.group.clone()] };
+        wait(own, (round + 1 + &self.group).floor_mod(&2.into()), out);
+    }
+
+    pub fn pass(&self, speaks: Value, out: &mut Writer<'_>) {
+        let other = Access { array: self.signals, index: vec![-&self.group + 1] };
+        let arrive = out.nested(|out| touch(TileOp::Arrive { bytes: 0 }, other, out));
         out.guard(speaks, arrive);
     }
 }
@@ -87,24 +123,60 @@ fn word(value: i128) -> Value {
     Scalar::int(Type::U32, value).into()
 }
 
-/// Runs the `producer` on the warp after so many `consumers`, and their code on those. If they are to
-/// have so many `registers` each, the producer's group gives up its own, of which there are `all`.
+fn counter(name: &str, out: &mut Writer<'_>) -> Access {
+    let count = out.scalar(name, Type::U32, Space::Private);
+    out.store(count.clone(), word(0));
+    count
+}
+
+/// Makes a signal for each of these numbers of arrivals.
+fn signals(arrivals: &[i128], is_first: Value, out: &mut Writer<'_>) -> ArrayId {
+    let shape = vec![(arrivals.len() as i128).into()];
+    let array = out.program.new_array(Array::temporary("signals", Type::U64, shape, Space::Shared));
+    let set_up = out.nested(|out| {
+        for (at, &arrivals) in (0..).zip(arrivals) {
+            touch(
+                TileOp::InitSignal { arrivals: arrivals as u32 },
+                Access { array, index: vec![Index::from(at)] },
+                out,
+            );
+        }
+        tile_op(TileOp::Publish, out);
+    });
+    out.guard(is_first, set_up);
+    array
+}
+
+fn touch(op: TileOp, signal: Access, out: &mut Writer<'_>) {
+    out.push(StmtKind::Tile(TileStmt { writes: vec![signal], ..TileStmt::new(op) }.into()));
+}
+
+fn wait(signal: Access, parity: Index, out: &mut Writer<'_>) {
+    let (values, reads) = (vec![out.index(Type::U32, parity)], vec![signal]);
+    out.push(StmtKind::Tile(
+        TileStmt { values, reads, ..TileStmt::new(TileOp::AwaitSignal) }.into(),
+    ));
+}
+
+/// Runs the `producer` on so many warps after the consumers, and their code on those. With `registers`,
+/// each kind first changes to its own number.
 pub fn specialise(
     warp: &Index,
-    consumers: i128,
+    [producers, consumers]: [i128; 2],
     [producer, mut otherwise]: [Block; 2],
     registers: Option<[i128; 2]>,
     out: &mut Writer<'_>,
 ) {
-    let is_producer = out.non_negative(-warp + consumers);
+    let is_producer = out.non_negative(-warp + consumers + producers - 1);
     let mut then = out.nested(|out| out.guard(is_producer, producer));
-    if let Some([each, all]) = registers {
-        let groups = consumers / 4;
-        let spare = all / (groups + 1) / 8 * 8 * (groups + 1) - each * groups;
-        for (branch, count, more) in [(&mut then, spare, false), (&mut otherwise, each, true)] {
-            let change = TileOp::SetRegisters { count: count as u32, more };
-            branch.splice(0..0, out.nested(|out| tile_op(change, out)));
-        }
+    for ((branch, more), count) in [(&mut then, false), (&mut otherwise, true)]
+        .into_iter()
+        .zip(registers.into_iter().flatten())
+    {
+        branch.splice(
+            0..0,
+            out.nested(|out| tile_op(TileOp::SetRegisters { count: count as u32, more }, out)),
+        );
     }
     let condition = out.non_negative(warp - consumers);
     out.push(StmtKind::If { condition, then, otherwise });

@@ -70,7 +70,7 @@ impl Kernel<'_> {
                 [plan.stages * boxes[0] * boxes[1], height],
                 out.program,
             );
-            let cursor = Cursor::new(plan.stages, plan.warps, is_first, out);
+            let cursor = Cursor::new(plan.stages, [1, plan.warps], false, is_first, out);
             Feed { buffer, cursor, map: TensorMap { lines: height as u32, ..map }, corner, boxes }
         });
         out.push(StmtKind::Barrier);
@@ -123,8 +123,11 @@ impl Kernel<'_> {
             }
             self.let_go(tile, &seat, &consumer.all, out);
         });
-        let registers = (plan.warps > 4).then_some([plan.registers(), 512]);
-        specialise(&seat.warp, plan.warps, [producer, consumer], registers, out);
+        // A multiprocessor has 512 registers for each thread of one group.
+        let (groups, each) = (plan.warps / 4, plan.registers());
+        let spare = 512 / (groups + 1) / 8 * 8 * (groups + 1) - each * groups;
+        let registers = (groups > 1).then_some([spare, each]);
+        specialise(&seat.warp, [1, plan.warps], [producer, consumer], registers, out);
         let threads = (plan.warps as u32 + if plan.warps > 4 { 4 } else { 1 }) * WARP;
         let shared = feeds
             .iter()

@@ -263,15 +263,17 @@ impl Emitter<'_> {
         op!(self, "arith.select {undefined}, {one}, {b} : {name}")
     }
 
-    fn cast(&mut self, value: Ssa, from: Type, to: Type) -> Ssa {
+    pub(super) fn cast(&mut self, value: Ssa, from: Type, to: Type) -> Ssa {
         let (source, target) = (self.type_name(from), self.type_name(to));
         let sign = |ty: Type| if ty.is_signed() { "si" } else { "ui" };
         match (from, to) {
             _ if from == to => value,
-            _ if (from.is_half() || to.is_half()) && from != Type::F32 && to != Type::F32 => {
+            _ if (from.is_narrow() || to.is_narrow()) && from != Type::F32 && to != Type::F32 => {
                 let single = self.cast(value, from, Type::F32);
                 self.cast(single, Type::F32, to)
             }
+            _ if from.is_eighth() => self.widen_eighth(value, from),
+            _ if to.is_eighth() => self.round_to_eighth(value, to),
             (Type::BF16, _) | (_, Type::BF16) if self.side == Side::Cpu => {
                 self.cast_bf16_by_bits(value, to)
             }

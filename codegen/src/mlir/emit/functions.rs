@@ -140,7 +140,11 @@ impl Emitter<'_> {
                         ""
                     }
                     // An earlier launch may still write it, so no load may move ahead of the wait.
-                    LaunchArg::Array(array) if changing.contains(&array) => "",
+                    LaunchArg::Array(array)
+                        if launch.overlaps_calls() || changing.contains(&array) =>
+                    {
+                        ""
+                    }
                     LaunchArg::Array(array) if !writes.contains(&array) => {
                         " {llvm.noalias, llvm.readonly}"
                     }
@@ -158,6 +162,12 @@ impl Emitter<'_> {
             let mut block = format!("known_block_size = array<i32: {}, 1, 1>", launch.threads);
             if launch.resident > 0 {
                 block += &format!(", nvvm.minctasm = {} : i32", launch.resident);
+            }
+            if contains(
+                &launch.body,
+                &|it| matches!(it, StmtKind::Tile(it) if it.op == TileOp::MeetPair),
+            ) {
+                block += ", nvvm.cluster_dim = array<i32: 2, 1, 1>";
             }
             self.line(&format!(
                 "gpu.func @{}({}) kernel attributes {{{block}}} {{",

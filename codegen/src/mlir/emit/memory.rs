@@ -172,7 +172,7 @@ impl Emitter<'_> {
             if lanes > 1 {
                 zero = self.literal(format!(
                     "dense<{}> : {ty}",
-                    if element.is_float() { "0.0" } else { "0" }
+                    if scalar.contains('f') { "0.0" } else { "0" }
                 ));
             }
             self.line(&format!("{result} = scf.if {mask} -> ({ty}) {{"));

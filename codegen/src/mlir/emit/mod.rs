@@ -5,11 +5,13 @@
 
 mod arithmetic;
 mod control;
+mod eighths;
 mod fields;
 mod functions;
 mod host;
 mod integers;
 mod memory;
+mod signals;
 mod tiles;
 
 use std::collections::BTreeSet;
@@ -188,7 +190,7 @@ impl<'a> Emitter<'a> {
     fn type_name(&self, ty: Type) -> &'static str {
         match ty {
             Type::Bool => "i1",
-            Type::I8 | Type::U8 => "i8",
+            Type::I8 | Type::U8 | Type::E4M3 | Type::E5M2 => "i8",
             Type::I16 | Type::U16 => "i16",
             Type::I32 | Type::U32 => "i32",
             Type::I64 | Type::U64 => "i64",

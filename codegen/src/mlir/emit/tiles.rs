@@ -5,11 +5,19 @@ use nestrel_dsl::ir::*;
 use super::integers::Width;
 use super::{Emitter, Held, Ssa, emit, list, op};
 
-const SHARED: &str = "!llvm.ptr<3>";
-const WORD: Width = Width::Bits(32);
+pub const SHARED: &str = "!llvm.ptr<3>";
+pub const WORD: Width = Width::Bits(32);
 
 fn layout(by_columns: bool) -> &'static str {
     if by_columns { "col" } else { "row" }
+}
+
+fn factor_name(ty: Type) -> String {
+    match ty {
+        Type::F32 => "tf32".into(),
+        Type::I8 => "s8".into(),
+        _ => ty.to_string(),
+    }
 }
 
 impl Emitter<'_> {
@@ -30,10 +38,7 @@ impl Emitter<'_> {
             }
             TileOp::CommitCopies => emit!(self, "nvvm.cp.async.commit.group"),
             TileOp::AwaitCopies { pending } => emit!(self, "nvvm.cp.async.wait.group {pending}"),
-            TileOp::Publish => {
-                let kind = "kind = #nvvm.proxy_kind<async.shared>, space = #nvvm.shared_space<cta>";
-                emit!(self, "nvvm.fence.proxy {{{kind}}}");
-            }
+            TileOp::Publish => self.publish(),
             TileOp::LoadMatrices { transposed } => {
                 let form = format!(
                     "num = 4 : i32, layout = #nvvm.mma_layout<{}>, \
@@ -49,25 +54,7 @@ impl Emitter<'_> {
             TileOp::WarpMultiply { factors } => self.warp_multiply(factors, &values, &tile.results),
             TileOp::BeginMultiplies => emit!(self, "nvvm.wgmma.fence.aligned"),
             TileOp::GroupMultiply { transposed } => {
-                let [left, right] =
-                    [0, 1].map(|side| self.descriptor(reads[side], transposed[side]));
-                let (ty, name) = (self.record_type(&tile.results), self.type_name(element));
-                let mut sums = op!(self, "llvm.mlir.poison : {ty}");
-                for (at, value) in values.iter().enumerate() {
-                    sums = op!(self, "llvm.insertvalue {value}, {sums}[{at}] : {ty}");
-                }
-                let form = format!(
-                    "#nvvm.shape<m = 64, n = {}, k = 16>, D [<f32>, <one>], \
-                     A [<{name}>, <one>, <{}>], B [<{name}>, <one>, <{}>]",
-                    2 * values.len(),
-                    layout(transposed[0]),
-                    layout(!transposed[1]),
-                );
-                let sums = op!(
-                    self,
-                    "nvvm.wgmma.mma_async {left}, {right}, {sums}, {form} : {ty} -> {ty}"
-                );
-                self.unpack(sums, &tile.results);
+                self.group_multiply(tile, transposed, &reads, &values)
             }
             TileOp::HeldMultiply { transposed } => {
                 let right = self.descriptor(reads[0], transposed);
@@ -79,60 +66,63 @@ impl Emitter<'_> {
                 // LLVM can neither move a use of the sum to before the wait, nor join its two
                 // registers, which would put copies among the multiplies. `ptxas` drops the move.
                 for (&result, value) in tile.results.iter().zip(values) {
+                    let (ty, kind) =
+                        (self.type_name(result.ty), if result.ty.is_float() { 'f' } else { 'r' });
                     let held = op!(
                         self,
-                        "llvm.inline_asm has_side_effects \"mov.b32 $0, $1;\", \"=f,f\" {value} : (f32) -> f32"
+                        "llvm.inline_asm has_side_effects \"mov.b32 $0, $1;\", \"={kind},{kind}\" {value} : ({ty}) -> {ty}"
                     );
                     self.vars.insert(result, Held::Machine(held));
                 }
             }
             TileOp::SetRegisters { count, more } => {
-                emit!(
-                    self,
-                    "nvvm.setmaxregister {} {count}",
-                    if more { "increase" } else { "decrease" }
-                )
+                let way = if more { "increase" } else { "decrease" };
+                emit!(self, "nvvm.setmaxregister {way} {count}")
             }
-            TileOp::InitSignal { arrivals } => {
-                let arrivals = self.integer(arrivals.into(), WORD);
-                emit!(self, "nvvm.mbarrier.init {}, {arrivals} : {SHARED}, i32", writes[0]);
-            }
-            TileOp::Arrive { bytes: 0 } => {
-                emit!(self, "nvvm.mbarrier.arrive {} : {SHARED}", writes[0])
-            }
-            TileOp::Arrive { bytes } => {
-                let bytes = self.integer(bytes.into(), WORD);
-                emit!(
-                    self,
-                    "nvvm.mbarrier.arrive.expect_tx {}, {bytes} : {SHARED}, i32",
-                    writes[0]
-                );
-            }
-            TileOp::AwaitSignal => {
-                self.line("scf.while : () -> () {");
-                self.region(|this| {
-                    let (operands, yes) =
-                        (list([reads[0], values[0]]), this.constant(Scalar::TRUE));
-                    let ended =
-                        op!(this, "nvvm.mbarrier.try_wait {operands} : {SHARED}, i32 -> i1");
-                    let again = op!(this, "arith.xori {ended}, {yes} : i1");
-                    emit!(this, "scf.condition({again})");
-                });
-                emit!(self, "}} do {{ scf.yield }}");
-            }
+            TileOp::MeetWarp => self.meet_warp(),
             TileOp::LetNextStart => emit!(self, "nvvm.griddepcontrol launch_dependents"),
-            TileOp::AwaitEarlier => emit!(self, "nvvm.griddepcontrol wait"),
-            TileOp::CopyBox { map } => {
-                // A block's own addresses hold in its cluster too. A copy to `shared::cta` would
-                // need PTX 8.6.
-                let address = op!(self, "llvm.ptrtoint {} : {SHARED} to i64", writes[0]);
-                let tile = op!(self, "llvm.inttoptr {address} : i64 to !llvm.ptr<7>");
-                let (operands, corner) =
-                    (list([tile, self.maps[map as usize], writes[1]]), list(values));
-                let copy = "nvvm.cp.async.bulk.tensor.shared.cluster.global";
-                emit!(self, "{copy} {operands}, box[{corner}] : !llvm.ptr<7>, !llvm.ptr");
+            TileOp::AwaitEarlier | TileOp::AwaitAnyEarlier => {
+                emit!(self, "nvvm.griddepcontrol wait")
             }
+            _ => self.hand_over(tile.op, &values, &reads, &writes),
         }
+    }
+
+    pub(super) fn meet_warp(&mut self) {
+        let all = self.integer(-1, WORD);
+        emit!(self, "nvvm.bar.warp.sync {all} : i32")
+    }
+
+    pub(super) fn publish(&mut self) {
+        let kind = "kind = #nvvm.proxy_kind<async.shared>, space = #nvvm.shared_space<cta>";
+        emit!(self, "nvvm.fence.proxy {{{kind}}}");
+    }
+
+    fn group_multiply(
+        &mut self,
+        tile: &TileStmt,
+        transposed: [bool; 2],
+        reads: &[Ssa],
+        values: &[Ssa],
+    ) {
+        let [left, right] = [0, 1].map(|side| self.descriptor(reads[side], transposed[side]));
+        let types = [0, 1].map(|side| self.program[tile.reads[side].array].ty);
+        let ([a, b], ty) = (types.map(factor_name), self.record_type(&tile.results));
+        let mut sums = op!(self, "llvm.mlir.poison : {ty}");
+        for (at, value) in values.iter().enumerate() {
+            sums = op!(self, "llvm.insertvalue {value}, {sums}[{at}] : {ty}");
+        }
+        let form = format!(
+            "#nvvm.shape<m = 64, n = {}, k = {}>, D [<{}>, <{}>], A [<{a}>, <one>, <{}>], B [<{b}>, <one>, <{}>]",
+            2 * tile.results.len(),
+            32 / types[0].bytes(),
+            if types[0].is_float() { "f32" } else { "s32" },
+            if values.is_empty() { "zero" } else { "one" },
+            layout(transposed[0]),
+            layout(!transposed[1]),
+        );
+        let sums = op!(self, "nvvm.wgmma.mma_async {left}, {right}, {sums}, {form} : {ty} -> {ty}");
+        self.unpack(sums, &tile.results);
     }
 
     /// An alias, since the type stands on a line for each of its fields.
@@ -161,27 +151,34 @@ impl Emitter<'_> {
                 op!(self, "llvm.call_intrinsic {callee}({}) : ({types}) -> {ty}", list(values));
             return self.unpack(sums, results);
         }
-        let (name, part, depth) = match factors {
-            Type::F16 => ("f16", "vector<2xf16>", 16),
-            Type::BF16 => ("bf16", "i32", 16),
-            _ => ("tf32", "i32", 8),
-        };
+        let (name, depth) = (factor_name(factors), 32 / factors.bytes());
+        let (part, sum) = (
+            if factors == Type::F16 { "vector<2xf16>" } else { "i32" },
+            self.type_name(results[0].ty),
+        );
         let convert = |&value: &Ssa| match factors {
             Type::F16 => op!(self, "llvm.bitcast {value} : i32 to {part}"),
-            Type::BF16 => value,
-            _ => op!(self, "nvvm.convert.float.to.tf32 {value} {{rnd = #nvvm.fp_rnd_mode<rna>}}"),
+            Type::F32 => {
+                op!(self, "nvvm.convert.float.to.tf32 {value} {{rnd = #nvvm.fp_rnd_mode<rna>}}")
+            }
+            _ => value,
+        };
+        let overflow = if factors.is_float() {
+            ""
+        } else {
+            "intOverflowBehavior = #nvvm.mma_int_overflow<wrapped>, "
         };
         let parts: Vec<_> = values[..6].iter().map(convert).collect();
         let [a, b, c] = [&parts[..4], &parts[4..], &values[6..]].map(list);
         let form = format!(
-            "layoutA = #nvvm.mma_layout<row>, layoutB = #nvvm.mma_layout<col>, \
+            "{overflow}layoutA = #nvvm.mma_layout<row>, layoutB = #nvvm.mma_layout<col>, \
              multiplicandAPtxType = #nvvm.mma_type<{name}>, \
              multiplicandBPtxType = #nvvm.mma_type<{name}>, \
              shape = #nvvm.shape<m = 16, n = 8, k = {depth}>"
         );
         let sums = op!(
             self,
-            "nvvm.mma.sync A[{a}] B[{b}] C[{c}] {{{form}}} : ({part}, {part}, f32) -> {ty}"
+            "nvvm.mma.sync A[{a}] B[{b}] C[{c}] {{{form}}} : ({part}, {part}, {sum}) -> {ty}"
         );
         self.unpack(sums, results);
     }

@@ -46,9 +46,7 @@ fn halves(ty: Type) -> usize {
 
 fn encode(value: Value, out: &mut Writer<'_>) -> Vec<Value> {
     let bits = match value.ty() {
-        Type::F32 => out.op(Type::U32, Op::Bitcast, &[value]),
-        Type::F64 => out.op(Type::U64, Op::Bitcast, &[value]),
-        Type::F16 | Type::BF16 => out.op(Type::U16, Op::Bitcast, &[value]),
+        ty if ty.is_float() => out.op(Type::unsigned(ty.bytes()), Op::Bitcast, &[value]),
         _ => value,
     };
     let bits = out.op(Type::U64, Op::Cast, &[bits]);
@@ -68,11 +66,11 @@ fn decode(words: &[Value], ty: Type, out: &mut Writer<'_>) -> Value {
     }
     match ty {
         Type::Bool => out.op(ty, Op::Ne, &[bits, word(0)]),
-        Type::F32 | Type::F16 | Type::BF16 => {
-            let bits = out.op(if ty.is_half() { Type::U16 } else { Type::U32 }, Op::Cast, &[bits]);
+        Type::F64 => out.op(ty, Op::Bitcast, &[bits]),
+        _ if ty.is_float() => {
+            let bits = out.op(Type::unsigned(ty.bytes()), Op::Cast, &[bits]);
             out.op(ty, Op::Bitcast, &[bits])
         }
-        Type::F64 => out.op(ty, Op::Bitcast, &[bits]),
         _ => out.op(ty, Op::Cast, &[bits]),
     }
 }

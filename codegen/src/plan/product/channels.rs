@@ -1,5 +1,6 @@
-//! Gives a convolution of halves copies of its factors in which the channels come last. A sliding
-//! window starts at any element, so only along the channels can it be fetched 16 bytes at a time.
+//! Gives a product copies of its factors in which an axis of the depth comes last. A sliding window
+//! starts at any element, so only along the channels can a convolution be fetched 16 bytes at a time.
+//! And the tensor cores can turn only halves.
 //!
 //! ```text
 //!                                                  let x2 = x, and w2 = w, with `c` moved last;
@@ -12,15 +13,16 @@ use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
 use super::factor::{DEPTH, OUTER, plain_load};
-use super::tiling;
+use super::model::expecting;
+use super::{OLDEST_ARCH, find, has_groups};
 use crate::analysis::coverage::filled;
 use crate::analysis::effects::access_of_mut;
 use crate::analysis::facts::Facts;
 use crate::context::Context;
 use crate::edit::{Writer, for_each_nested, with_body};
 use crate::machine::VECTOR_BYTES;
+use crate::raise::contraction::Product;
 use crate::raise::contraction::piece::Axes;
-use crate::raise::contraction::{Product, recognise};
 
 /// With fewer terms, in all or for each element that is copied, the copies take longer than they
 /// save. They are of whole arrays, however little of them the nest reads.
@@ -28,7 +30,7 @@ const MANY_TERMS: f64 = 2e8;
 const TERMS_PER_ELEMENT: f64 = 150.0;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
-    if context.target.gpu().is_some_and(|gpu| gpu.arch >= tiling::OLDEST_ARCH) {
+    if context.target.gpu().is_some_and(|gpu| gpu.arch >= OLDEST_ARCH) {
         let (mut facts, filled) = (context.facts(program), filled(program));
         with_body(program, |program, body| {
             Turner { program, context, filled }.host(body, &mut facts)
@@ -66,41 +68,51 @@ impl Turner<'_> {
     }
 
     fn axes_to_move(&mut self, stmt: &Stmt, facts: &mut Facts) -> Option<BTreeMap<ArrayId, usize>> {
-        let product = recognise::product(stmt, self.program, facts)?;
-        let axes = channel_axes(&product)?;
+        let product = find(stmt, self.program, facts, self.context)?;
+        let is_tf32 = product.ty() == Type::F32
+            && self.program[product.at].floats.tf32
+            && has_groups(self.context);
+        let axes = channel_axes(&product, is_tf32 || product.ty().bytes() == 1)?;
+        let facts = &expecting(facts, self.program, self.context);
         let can_copy = |&array: &ArrayId| {
             self.filled.contains(&array)
                 && !matches!(self.program[array].space, Space::Shared | Space::Private)
         };
         let size = |&array: &ArrayId| facts.estimate(&self.program[array].element_count());
         let copied: f64 = axes.keys().map(size).sum();
-        let terms: f64 = tiling::sizes(&product, facts).iter().product();
+        let terms: f64 = product.sizes().iter().map(|size| facts.estimate(size)).product();
         (axes.keys().all(can_copy) && copied <= terms).then_some(())?;
         let pays = terms >= MANY_TERMS.max(TERMS_PER_ELEMENT * copied);
         (self.context.choices.pick(2, pays.into()) == 1).then_some(axes)
     }
 }
 
-/// Where the channels are in each factor's array, if a window slides along the last axis of one.
-fn channel_axes(product: &Product) -> Option<BTreeMap<ArrayId, usize>> {
-    let [Some(left), Some(right)] = product.factors.each_ref().map(|it| plain_load(&it.code))
+/// Where the channels are in each factor's array that has them before its last axis, if they `must` come
+/// last or a window slides along that.
+fn channel_axes(product: &Product, must: bool) -> Option<BTreeMap<ArrayId, usize>> {
+    let [Some(left), Some(right)] =
+        [0, 1].map(|side| plain_load(&product.factors[side].piece.code))
     else {
         return None;
     };
-    let (loads, width) = ([left.1, right.1], (VECTOR_BYTES / product.ty.bytes()) as i128);
+    let (loads, width) = ([left.1, right.1], (VECTOR_BYTES / product.ty().bytes()) as i128);
     let moves = |index: &Index, axes: &Axes| axes.iter().any(|(var, _)| index.mentions(*var));
     let slides = product.factors.iter().zip(loads).any(|(factor, load)| {
         let last = load.index.last();
-        last.is_some_and(|last| [OUTER, DEPTH].iter().all(|&side| moves(last, &factor.axes[side])))
+        last.is_some_and(|last| {
+            [OUTER, DEPTH].iter().all(|&side| moves(last, &factor.piece.axes[side]))
+        })
     });
-    (product.ty.is_half() && slides && product.aliased == [false; 2]).then_some(())?;
-    let mut depth = product.factors[0].axes[DEPTH].iter();
+    let is_alone = product.pairing.is_none() && product.factors.iter().all(|it| !it.is_aliased);
+    (is_alone && (must || product.ty().is_half() && slides)).then_some(())?;
+    let mut depth = product.factors[0].piece.axes[DEPTH].iter();
     depth.find_map(|(var, count)| {
         count.exact_div(&width.into())?;
         let axes = loads.map(|load| load.index.iter().position(|at| *at == Index::from(*var)));
         let places = loads.into_iter().zip([axes[0]?, axes[1]?]);
         let early = places.filter(|(load, axis)| axis + 1 < load.index.len());
-        Some(early.map(|(load, axis)| (load.array, axis)).collect())
+        Some(early.map(|(load, axis)| (load.array, axis)).collect::<BTreeMap<_, _>>())
+            .filter(|axes| !axes.is_empty())
     })
 }
 

@@ -1,124 +1,319 @@
-//! The ways to tile a product, and a model of the time that each takes.
+//! The ways to tile a product that a card has room for.
 
 use std::fmt;
 
 use nestrel_dsl::ir::*;
 
-use super::buffer::stage_length;
-use super::factor;
-use crate::analysis::effects::Effects;
-use crate::analysis::facts::Facts;
-use crate::context::Context;
-use crate::machine::{BARRIER, LAUNCH, MEMORY_LATENCY, Machine, WARP};
-use crate::raise::contraction::Product;
-use crate::raise::contraction::piece::points;
+use super::factor::{DEPTH, OUTER, Route, Way};
+use crate::machine::{Machine, SECTOR_BYTES, WARP};
 
-/// The first with asynchronous copies.
-pub const OLDEST_ARCH: u32 = 80;
+/// The threads that multiply together on Hopper, and the rows that they take at once.
+pub const GROUP: i128 = 4 * WARP as i128;
+pub const SLAB: i128 = 64;
+/// The bytes of one line of 16 rows, in which a warp collects results.
+const SLOT_BYTES: i128 = 2048;
+const MAX_STAGES: i128 = 16;
 
 /// What multiplies.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Unit {
     /// Each thread, with ordinary instructions.
     Thread,
-    /// Each warp, on the tensor cores.
+    /// Each warp, on the tensor cores (`mma.sync`).
     Warp,
-    /// Each group of four warps, on Hopper's tensor cores.
+    /// Each group of four warps, on Hopper's (`wgmma`), in blocks that stay for many tiles. Other warps fetch.
     Group,
-    /// As `Group`, in blocks that stay for many tiles and are fed by the copy engine.
-    Bulk,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Plan {
     pub unit: Unit,
-    /// The rows and the columns of a block's tile, and the depth of one step.
+    /// The rows and the columns of a tile, and the depth of one step.
     pub tile: [i128; 3],
-    /// The warps that multiply, down and across.
+    /// The warps that multiply one tile, down and across.
     pub warps: [i128; 2],
+    /// With two, they take tiles in turn, so that one's epilogue runs while the other multiplies.
+    pub teams: i128,
+    /// The side whose factor two blocks with neighbouring tiles fetch together.
+    pub pair: Option<usize>,
     /// The steps for which shared memory has room.
     pub stages: i128,
+    /// The lines that each warp has there for its results, or 0.
+    pub slots: i128,
     /// The blocks on one multiprocessor.
     pub resident: i128,
-    /// The blocks among which the depth is shared.
+    /// The tiles among which the depth is shared.
     pub parts: i128,
-    pub cycles: f64,
+    pub routes: [Route; 2],
+    /// The type of the left factor, and the number of right ones.
+    pub ty: Type,
+    pub rights: i128,
+    /// The multiplications that a multiprocessor of an H100 does in a cycle, at most.
+    pub rate: f64,
 }
 
-/// Unit, tile, warps, stages, resident blocks, and the multiplications that a multiprocessor of an
-/// H100 then does in a cycle.
-type Shape = (Unit, [i128; 3], [i128; 2], i128, i128, f64);
+/// Tile, with the depth in bytes; warps; stages; resident blocks; and the rate.
+type Shape = ([i128; 3], [i128; 2], i128, i128, f64);
 
-const HALVES: &[Shape] = &[
-    (Unit::Bulk, [128, 256, 64], [8, 1], 4, 1, 1850.0),
-    (Unit::Bulk, [256, 128, 64], [8, 1], 4, 1, 1750.0),
-    (Unit::Bulk, [128, 128, 64], [8, 1], 6, 1, 1450.0),
-    (Unit::Bulk, [128, 128, 64], [4, 1], 3, 2, 1450.0),
-    (Unit::Bulk, [64, 128, 64], [4, 1], 4, 2, 1000.0),
-    (Unit::Bulk, [64, 64, 64], [4, 1], 6, 2, 450.0),
-    (Unit::Group, [128, 256, 64], [8, 1], 4, 1, 1300.0),
-    (Unit::Group, [256, 128, 64], [16, 1], 4, 1, 1050.0),
-    (Unit::Group, [128, 128, 64], [8, 1], 3, 2, 1200.0),
-    (Unit::Group, [128, 128, 64], [4, 1], 3, 2, 1180.0),
-    (Unit::Group, [128, 64, 64], [8, 1], 4, 2, 800.0),
-    (Unit::Group, [64, 64, 64], [4, 1], 4, 3, 440.0),
-    (Unit::Warp, [256, 128, 64], [4, 2], 3, 1, 900.0),
-    (Unit::Warp, [128, 128, 64], [2, 2], 3, 2, 880.0),
-    (Unit::Warp, [128, 64, 64], [2, 2], 3, 3, 700.0),
-    (Unit::Warp, [64, 64, 64], [2, 2], 4, 3, 430.0),
+/// The rates are for halves.
+const NARROW: &[Shape] = &[
+    ([256, 128, 128], [4, 2], 3, 1, 1150.0),
+    ([128, 256, 128], [2, 4], 3, 1, 1150.0),
+    ([128, 128, 128], [2, 2], 3, 2, 1100.0),
+    ([128, 128, 128], [4, 2], 3, 1, 950.0),
+    ([128, 64, 128], [2, 2], 3, 3, 850.0),
+    ([64, 128, 128], [2, 2], 3, 3, 850.0),
+    ([64, 64, 128], [2, 2], 4, 3, 600.0),
+    ([32, 64, 128], [1, 4], 6, 3, 350.0),
+    ([16, 64, 128], [1, 4], 6, 3, 200.0),
 ];
 
-const TF32: &[Shape] = &[
-    (Unit::Warp, [128, 128, 16], [2, 2], 4, 2, 600.0),
-    (Unit::Warp, [64, 64, 32], [2, 2], 3, 3, 400.0),
-];
-
-const WORDS: &[Shape] = &[
-    (Unit::Thread, [256, 128, 16], [4, 2], 3, 1, 102.0),
-    (Unit::Thread, [128, 256, 16], [4, 2], 3, 1, 99.0),
-    (Unit::Thread, [128, 256, 8], [4, 2], 4, 1, 98.0),
-    (Unit::Thread, [128, 128, 16], [4, 1], 3, 2, 97.0),
-    (Unit::Thread, [128, 128, 8], [4, 1], 4, 2, 96.0),
-    (Unit::Thread, [128, 128, 8], [2, 2], 4, 2, 95.0),
-    (Unit::Thread, [128, 128, 16], [4, 2], 3, 2, 90.0),
-    (Unit::Thread, [64, 128, 16], [2, 2], 3, 3, 86.0),
-    (Unit::Thread, [64, 64, 16], [4, 1], 4, 4, 70.0),
-    (Unit::Thread, [32, 64, 16], [2, 2], 4, 4, 50.0),
-];
+const TF32: &[Shape] =
+    &[([128, 128, 64], [2, 2], 4, 2, 600.0), ([64, 64, 128], [2, 2], 3, 3, 400.0)];
 
 const DOUBLES: &[Shape] = &[
-    (Unit::Warp, [128, 128, 16], [2, 4], 4, 1, 105.0),
-    (Unit::Warp, [128, 64, 16], [2, 2], 3, 2, 104.0),
-    (Unit::Warp, [64, 64, 16], [2, 2], 3, 3, 95.0),
-    (Unit::Warp, [32, 32, 16], [2, 2], 4, 4, 55.0),
-    (Unit::Thread, [64, 128, 16], [2, 2], 3, 2, 50.0),
-    (Unit::Thread, [32, 64, 16], [2, 2], 3, 4, 35.0),
+    ([128, 128, 128], [2, 4], 4, 1, 105.0),
+    ([128, 64, 128], [2, 2], 3, 2, 104.0),
+    ([64, 64, 128], [2, 2], 3, 3, 95.0),
+    ([32, 32, 128], [2, 2], 4, 4, 55.0),
 ];
 
-/// From the start of a copy until the multiplications can use it.
-const LATENCY: f64 = MEMORY_LATENCY + 2.0 * BARRIER;
-/// The fewest steps in a part of the depth, and the most sums that all parts may leave.
-const PART_STEPS: f64 = 4.0;
-const MAX_PARTIALS: i128 = 1 << 28;
+const WORDS_BY_THREADS: &[Shape] = &[
+    ([256, 128, 64], [4, 2], 3, 1, 102.0),
+    ([256, 128, 32], [4, 2], 4, 1, 98.0),
+    ([128, 256, 64], [4, 2], 3, 1, 99.0),
+    ([128, 256, 32], [4, 2], 4, 1, 98.0),
+    ([128, 128, 64], [4, 1], 3, 2, 97.0),
+    ([128, 128, 32], [4, 1], 4, 2, 96.0),
+    ([128, 128, 32], [2, 2], 4, 2, 95.0),
+    ([128, 128, 64], [4, 2], 3, 2, 90.0),
+    ([128, 96, 64], [8, 1], 4, 1, 88.0),
+    ([128, 96, 64], [4, 1], 3, 2, 92.0),
+    ([64, 96, 64], [4, 1], 3, 3, 84.0),
+    ([64, 128, 64], [2, 2], 3, 3, 86.0),
+    ([64, 64, 64], [4, 1], 4, 4, 70.0),
+    ([32, 64, 64], [2, 2], 4, 4, 50.0),
+];
+
+const LONG_WORDS_BY_THREADS: &[Shape] =
+    &[([64, 128, 128], [2, 2], 3, 2, 50.0), ([32, 64, 128], [2, 2], 3, 4, 35.0)];
+
+/// Rows, warps, teams and resident blocks. The width is free. Several blocks only serve to hide the
+/// loads of threads that compute a factor.
+const GROUPS: &[[i128; 4]] = &[
+    [128, 8, 1, 1],
+    [256, 8, 1, 1],
+    [192, 12, 1, 1],
+    [64, 4, 1, 1],
+    [128, 4, 2, 1],
+    [64, 4, 2, 1],
+    [128, 8, 1, 2],
+    [64, 4, 1, 2],
+    [64, 4, 1, 3],
+];
+
+/// What the plans of one product have in common.
+pub struct Brief<'a> {
+    pub machine: &'a Machine,
+    pub ty: Type,
+    pub rights: i128,
+    /// Whether results can leave through shared memory.
+    pub has_outlet: bool,
+}
+
+impl Brief<'_> {
+    pub fn plans(&self, unit: Unit, routes: [Route; 2]) -> Vec<Plan> {
+        let (ty, rights, bytes) = (self.ty, self.rights, self.ty.bytes() as i128);
+        let plan = |([rows, columns, depth], warps, stages, resident, rate): Shape| {
+            let (tile, rate) =
+                ([rows, columns, depth / bytes], if bytes == 1 { 2.0 * rate } else { rate });
+            Plan {
+                unit,
+                tile,
+                warps,
+                teams: 1,
+                pair: None,
+                stages,
+                slots: 0,
+                resident,
+                parts: 1,
+                routes,
+                ty,
+                rights,
+                rate,
+            }
+        };
+        let shapes = match (unit, bytes) {
+            (Unit::Group, _) => {
+                return self.for_groups(plan((
+                    [0; 3],
+                    [0; 2],
+                    0,
+                    0,
+                    if bytes == 4 { 1024.0 } else { 2048.0 },
+                )));
+            }
+            _ if rights > 1 => &[],
+            (Unit::Thread, 4) => WORDS_BY_THREADS,
+            (Unit::Thread, _) => LONG_WORDS_BY_THREADS,
+            (Unit::Warp, 4) => TF32,
+            (Unit::Warp, 8) => DOUBLES,
+            (Unit::Warp, _) => NARROW,
+        };
+        shapes.iter().filter_map(|&shape| self.fitted(plan(shape))).filter(Plan::can_copy).collect()
+    }
+
+    /// A card with less shared memory gets fewer stages, and fewer blocks at once.
+    fn fitted(&self, mut plan: Plan) -> Option<Plan> {
+        let room = i128::from(self.machine.gpu.shared_bytes_per_block);
+        plan.stages = plan.stages.min(room / plan.stage_bytes());
+        let bytes = (plan.stages * plan.stage_bytes()) as f64;
+        plan.resident =
+            plan.resident
+                .min(self.machine.resident_blocks(plan.threads() as f64, 1.0, bytes) as i128);
+        (plan.stages >= 2).then_some(plan)
+    }
+
+    fn for_groups(&self, base: Plan) -> Vec<Plan> {
+        let (routes, mut plans) = (base.routes, Vec::new());
+        let computes = routes.iter().any(|route| route.way == Way::Registers);
+        let is_turned = routes.iter().any(|route| route.lies == OUTER);
+        for &[rows, warps, teams, resident] in
+            GROUPS.iter().filter(|shape| shape[3] == 1 || computes)
+        {
+            let slices: &[i128] =
+                if is_turned || rows > SLAB && !computes { &[1] } else { &[1, 2, 4] };
+            let pairs =
+                (0..2).filter(|&side| routes[side].way == Way::Boxes && resident == 1).map(Some);
+            for (pair, slices) in
+                pairs.chain([None]).flat_map(|pair| slices.iter().map(move |it| (pair, it)))
+            {
+                let step = if self.rights > 1 && routes[1].lies == OUTER { LINE } else { 16 };
+                let shapes = (step..=256 / self.rights).step_by(step as usize).map(|columns| {
+                    let tile = [rows, columns, slices * line(self.ty)];
+                    Plan { tile, warps: [warps, 1], teams, pair, resident, ..base }
+                });
+                plans.extend(shapes.filter_map(|plan| self.staged(plan)));
+            }
+        }
+        plans
+    }
+
+    /// Gives a plan for groups all the shared memory that it can have.
+    fn staged(&self, plan: Plan) -> Option<Plan> {
+        // Each block takes 1 KiB beside its own, and the signals need some.
+        let room =
+            (i128::from(self.machine.gpu.shared_bytes_per_block) + 1024) / plan.resident - 2048;
+        let with = |slots: i128| {
+            let stages = (room - slots * SLOT_BYTES * plan.consumers()) / plan.stage_bytes();
+            Plan { slots, stages: stages.min(MAX_STAGES), ..plan }
+        };
+        let plan = match [1, 2].map(with) {
+            _ if !self.has_outlet => Some(with(0)).filter(|_| self.rights == 1)?,
+            [one, two] if two.stages < one.stages.min(5) => one,
+            [_, two] => two,
+        };
+        let least = if plan.routes.iter().any(|route| route.way == Way::Registers) { 2 } else { 3 };
+        let has_registers = plan.registers()[0] >= plan.held() + (plan.held() / 2 + 24).min(48);
+        (plan.stages >= least && has_registers && plan.can_copy()).then_some(plan)
+    }
+}
 
 impl Plan {
-    /// Those that multiply. Feeding the copy engine takes more.
+    /// The warps that multiply.
+    pub fn consumers(&self) -> i128 {
+        self.warps[0] * self.warps[1] * self.teams
+    }
+
     pub fn threads(&self) -> i128 {
-        self.warps[0] * self.warps[1] * i128::from(WARP)
+        self.consumers() * i128::from(WARP)
     }
 
-    /// Whether the sums need the registers that a group of four warps can spare by only copying.
-    pub fn moves_registers(&self) -> bool {
-        self.unit == Unit::Bulk && self.tile[0] * self.tile[1] / self.threads() >= 128
+    /// The threads that copy or compute the factors which the copy engine does not fetch.
+    pub fn copiers(&self) -> i128 {
+        match self.unit {
+            Unit::Group if self.routes.iter().all(|route| route.way == Way::Boxes) => 0,
+            Unit::Group => GROUP,
+            _ => self.threads(),
+        }
     }
 
-    pub fn in_groups(&self) -> bool {
-        matches!(self.unit, Unit::Group | Unit::Bulk)
+    /// The sums that a thread holds. Those of 8-bit floats are gathered apart in each step.
+    pub fn held(&self) -> i128 {
+        let slabs = self.tile[0] / 16 / self.warps[0] + i128::from(self.ty.is_eighth());
+        slabs * self.tile[1] * self.rights / 2
     }
 
-    fn shared_bytes(&self, ty: Type) -> i128 {
-        let most = |side| stage_length(self, ty, side, 0).max(stage_length(self, ty, side, 1));
-        self.stages * ((most(0) + most(1)) * ty.bytes() as i128 + 16)
+    /// The registers of a thread of a group that multiplies and of the one that fetches, and of each at its start.
+    pub fn registers(&self) -> [i128; 3] {
+        let groups = self.consumers() / 4;
+        let even = (512 / self.resident / (groups + 1)).min(248) / 8 * 8;
+        let fetching = if self.copiers() > 0 { 80 } else { 24 };
+        let most = ((even * (groups + 1) - fetching) / groups).min(if self.held() > 176 {
+            240
+        } else {
+            232
+        }) / 8
+            * 8;
+        match self.held() + 64 > even && most > even {
+            true => [most, even * (groups + 1) - most * groups, even],
+            false => [even; 3],
+        }
+    }
+
+    /// The rows or the columns of the tiles of a pair, or else of one tile.
+    pub fn span(&self, side: usize) -> i128 {
+        self.tile[side] * if self.pair == Some(1 - side) { 2 } else { 1 }
+    }
+
+    pub fn is_swizzled(&self) -> bool {
+        self.unit == Unit::Group || self.ty.bytes() < 4
+    }
+
+    /// The extents of one stage of a factor.
+    pub fn extents(&self, side: usize) -> [i128; 2] {
+        let whole = if self.is_swizzled() && self.routes[side].lies == OUTER { LINE } else { 1 };
+        [(self.tile[side] + whole - 1) / whole * whole, self.tile[2]]
+    }
+
+    /// The elements of one stage of all the factors of a side.
+    pub fn stage_length(&self, side: usize) -> i128 {
+        let (extents, lies) = (self.extents(side), self.routes[side].lies);
+        let padding = match self.ty {
+            _ if self.is_swizzled() => 0,
+            Type::F32 if self.unit == Unit::Warp && lies == OUTER => 8,
+            _ => 4,
+        };
+        (extents[lies] + padding) * extents[1 - lies] * [1, self.rights][side]
+    }
+
+    pub fn stage_bytes(&self) -> i128 {
+        (self.stage_length(0) + self.stage_length(1)) * self.ty.bytes() as i128
+    }
+
+    /// How many copiers stand along a line of a factor. They have to cover a stage evenly.
+    pub fn across(&self, side: usize) -> Option<i128> {
+        let (Route { along, run, .. }, threads) = (self.routes[side], self.copiers());
+        let [length, lines] = [along, 1 - along].map(|it| self.extents(side)[it]);
+        let best = match run {
+            1 if along == DEPTH => i128::from(SECTOR_BYTES) / self.ty.bytes() as i128,
+            2.. if self.is_swizzled() => line(self.ty) / run,
+            _ => threads,
+        };
+        let covers =
+            |across: &i128| length % (across * run) == 0 && lines % (threads / across) == 0;
+        (0..=threads.ilog2())
+            .map(|it| 1i128 << it)
+            .filter(covers)
+            .min_by_key(|it| it.ilog2().abs_diff(best.ilog2()))
+    }
+
+    fn can_copy(&self) -> bool {
+        let is_whole =
+            |side: usize| self.unit == Unit::Group || self.extents(side)[OUTER] == self.tile[side];
+        (0..2).all(|side| {
+            is_whole(side) && (self.routes[side].way == Way::Boxes || self.across(side).is_some())
+        })
     }
 }
 
@@ -127,113 +322,22 @@ impl fmt::Display for Plan {
         let how = match self.unit {
             Unit::Thread => "in registers",
             Unit::Warp => "on the tensor cores by warps",
-            Unit::Group => "on the tensor cores by groups of warps",
-            Unit::Bulk => "on the tensor cores, fed by the copy engine",
+            Unit::Group if self.copiers() > 0 => "on the tensor cores by groups of warps",
+            Unit::Group => "on the tensor cores, fed by the copy engine",
         };
-        let ([rows, columns, depth], threads) = (self.tile, self.threads());
+        let ([rows, columns, depth], threads) = (self.tile, self.threads() / self.teams);
         write!(f, "a matrix product {how}: tiles of {rows} by {columns} for {threads} threads, ")?;
         write!(f, "{} stages of {depth}", self.stages)?;
-        if self.parts > 1 { write!(f, ", with the sum in {} parts", self.parts) } else { Ok(()) }
-    }
-}
-
-/// Integers of eight bytes take as long as Hopper's doubles.
-fn lanes(ty: Type, machine: &Machine) -> f64 {
-    machine.lanes_for(ty) / if ty.bytes() == 8 && !ty.is_float() { 2.0 } else { 1.0 }
-}
-
-/// The batch, the rows, the columns and the depth.
-pub fn sizes(product: &Product, facts: &Facts) -> [f64; 4] {
-    let [rows, columns, depth] = product.extents();
-    [points(&product.batch), rows, columns, depth].map(|size| facts.estimate(&size))
-}
-
-/// The time that the product would take with a few results for each thread, and no shared memory.
-pub fn cycles_without_tiles(product: &Product, facts: &Facts, context: &Context) -> f64 {
-    let [batch, rows, columns, depth] = sizes(product, facts);
-    let Some(machine @ Machine { multiprocessors, .. }) = &context.machine else { return 0.0 };
-    let share = if product.sum.ty.bytes() == 4 { 52.0 / 128.0 } else { 24.0 / 64.0 };
-    let rate = share * lanes(product.sum.ty, machine);
-    LATENCY + batch * rows * columns * depth / rate / multiprocessors
-}
-
-/// Every plan that the target can run, the quickest first.
-pub fn ranked(product: &Product, program: &Program, facts: &Facts, context: &Context) -> Vec<Plan> {
-    let Some(machine @ Machine { gpu, .. }) = &context.machine else { return Vec::new() };
-    let (ty, hopper) = (product.ty, gpu.arch == 90 && !context.choices.portable);
-    let shapes = match ty {
-        Type::F32 if program[product.at].floats.tf32 => TF32,
-        _ if ty.is_half() => HALVES,
-        _ if ty.bytes() == 4 => WORDS,
-        _ => DOUBLES,
-    };
-    let in_bulk = (0..2).all(|side| factor::suits_copy_engine(product, side, program, facts));
-    let ([batch, rows, columns, depth], bytes) = (sizes(product, facts), ty.bytes() as f64);
-    let multiprocessors = machine.multiprocessors;
-    let results = batch * rows * columns;
-    let (mut traffic, mut packing) = (results * bytes, 0.0);
-    for side in 0..2 {
-        let size = factor::elements(product, side, program, facts) * bytes;
-        if factor::needs_packing(product, side, program, facts) {
-            packing += LAUNCH + 2.0 * size / machine.memory_rate / multiprocessors;
+        let mut add =
+            |holds: bool, text: String| if holds { write!(f, ", {text}") } else { Ok(()) };
+        add(self.rights > 1, format!("{} products at once", self.rights))?;
+        add(self.teams > 1, "two teams that take turns".into())?;
+        for (side, (name, route)) in ["left", "right"].into_iter().zip(self.routes).enumerate() {
+            add(self.pair == Some(side), format!("pairs of blocks that share the {name} factor"))?;
+            add(route.packs, format!("the {name} factor packed first"))?;
+            add(route.way == Way::Registers, format!("the {name} factor computed on its way"))?;
+            add(route.lies != route.along, format!("the {name} factor turned on its way"))?;
         }
-        let mut sources = Effects::of(&product.factors[side].code, program).reads.into_iter();
-        traffic += sources
-            .next()
-            .map_or(0.0, |array| size.min(facts.estimate(&program[array].element_count()) * bytes));
+        add(self.parts > 1, format!("with the sum in {} parts", self.parts))
     }
-
-    let [all_rows, all_columns, _] = product.extents();
-    let most_results = facts.range(&(points(&product.batch) * all_rows * all_columns)).max;
-
-    let timed = |&(unit, tile, warps, stages, resident, rate): &Shape, parts: i128| {
-        let plan = Plan { unit, tile, warps, stages, resident, parts, cycles: 0.0 };
-        // Warps get half of Hopper's tensor cores at best, and all of another card's.
-        let rate = rate
-            * match unit {
-                Unit::Warp if ty.bytes() < 8 => (machine.tensor_rate / 1024.0).min(1.0),
-                Unit::Warp | Unit::Thread => {
-                    lanes(ty, machine) / if ty.bytes() == 8 { 64.0 } else { 128.0 }
-                }
-                Unit::Group | Unit::Bulk => 1.0,
-            };
-        let room =
-            machine.resident_blocks(plan.threads() as f64, 1.0, plan.shared_bytes(ty) as f64);
-        let [down, across, step] = tile.map(|size| size as f64);
-        let steps = (depth / step / parts as f64).ceil();
-        let is_legal = plan.shared_bytes(ty) <= gpu.shared_bytes_per_block.into()
-            && (parts == 1
-                || product.in_order.is_none()
-                    && steps >= PART_STEPS
-                    && most_results <= MAX_PARTIALS / parts)
-            && match unit {
-                Unit::Thread => true,
-                Unit::Warp => ty.bytes() < 8 || ty == Type::F64 && gpu.arch >= 90,
-                Unit::Group => hopper,
-                Unit::Bulk => hopper && in_bulk,
-            };
-        let tiles = batch * (rows / down).ceil() * (columns / across).ceil() * parts as f64;
-        let each = (tiles / multiprocessors).ceil();
-        let together = each.min(resident as f64).min(room);
-        // With one warp for each of its four schedulers, a multiprocessor often waits.
-        let waits =
-            if !plan.in_groups() && together * plan.threads() as f64 <= 128.0 { 1.3 } else { 1.0 };
-        let one_step = (waits * down * across * step / rate)
-            .max((down.min(rows) + across.min(columns)) * step * bytes / machine.cache_rate)
-            .max(LATENCY / (stages - 1) as f64 / together);
-        let ends = (2.0 * LATENCY + down * across / 10.0) / together;
-        let joining = (parts > 1)
-            .then(|| LAUNCH + 8.0 * results * parts as f64 / machine.memory_rate / multiprocessors);
-        let limits =
-            [each * (steps * one_step + ends), traffic / machine.memory_rate / multiprocessors];
-        let cycles = limits.iter().map(|cycles| cycles.powi(4)).sum::<f64>().powf(0.25);
-        is_legal.then_some(Plan { cycles: cycles + packing + joining.unwrap_or(0.0), ..plan })
-    };
-    let quickest = |shape| {
-        let plans = [1, 2, 4, 8, 16, 32, 64].into_iter().filter_map(|parts| timed(shape, parts));
-        plans.min_by(|a, b| a.cycles.total_cmp(&b.cycles))
-    };
-    let mut plans: Vec<_> = shapes.iter().filter_map(quickest).collect();
-    plans.sort_by(|a, b| a.cycles.total_cmp(&b.cycles));
-    plans
 }

@@ -65,7 +65,7 @@ impl Simplifier<'_> {
             |value: Value, mask| value.as_var().and_then(|var| self.masks.get(&var)) == Some(&mask);
         Some(match (op, operands) {
             (Op::Cast | Op::Bitcast, &[a]) if a.ty() == ty => a,
-            (Op::Cast, &[a]) if ty.is_half() => *self
+            (Op::Cast, &[a]) if ty.is_narrow() => *self
                 .made_by(Op::Cast, a)?
                 .first()
                 .filter(|inner| inner.ty() == ty && matches!(a.ty(), Type::F32 | Type::F64))?,

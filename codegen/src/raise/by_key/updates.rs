@@ -92,7 +92,7 @@ pub fn code(value: Value, least: bool, out: &mut Writer<'_>) -> Value {
     let sign = word(ty, 1 << (ty.bits() - 1));
     let rising = if value.ty().is_float() {
         let value =
-            if value.ty().is_half() { out.op(Type::F32, Op::Cast, &[value]) } else { value };
+            if value.ty().is_narrow() { out.op(Type::F32, Op::Cast, &[value]) } else { value };
         let bits = out.op(ty, Op::Bitcast, &[value]);
         let is_positive = out.op(Type::Bool, Op::Lt, &[bits, sign]);
         let flips = out.op(ty, Op::Select, &[is_positive, sign, word(ty, -1)]);

@@ -1,15 +1,17 @@
 //! Sorts the loops of a contraction into batch, rows, columns and depth, by which factors use them.
 
+use std::collections::BTreeSet;
+
 use nestrel_dsl::ir::*;
 
-use super::Product;
-use super::piece::{Axes, Piece};
-use super::term::{CHANGING, Set, Term, Update};
+use super::piece::{Axes, Piece, points};
+use super::shares::{Licence, ends_as, narrow, share_out};
+use super::term::{CHANGING, Set, Term};
+use super::{Factor, Groups, Product};
 use crate::analysis::band::free_band;
 use crate::analysis::effects::{Effects, access_of, contains, is_loop, is_register};
 use crate::analysis::facts::Facts;
-use crate::analysis::layout::offset;
-use crate::analysis::transitions::Expressions;
+use crate::analysis::layout::{offset, subscripts};
 use crate::analysis::work::size;
 use crate::edit::band::Band;
 use crate::edit::{Renaming, Writer, expand_folds, serialise};
@@ -17,25 +19,82 @@ use crate::edit::{Renaming, Writer, expand_folds, serialise};
 /// The most statements in a nest, whose epilogue is written out for each of a thread's sums.
 const MAX_SIZE: usize = 400;
 
-/// The operands of a term's multiplications, shared out.
-struct Shares {
-    sides: [Vec<Value>; 2],
-    /// The axes on which each side depends.
-    sets: [Set; 2],
-    /// What is the same for every term, and is applied to the sum.
-    scales: Vec<Value>,
-    ty: Type,
+/// `mixes` says whether the tensor cores take 8-bit floats, and factors of two types.
+pub fn product(
+    stmt: &Stmt,
+    mixes: bool,
+    program: &mut Program,
+    facts: &mut Facts,
+) -> Option<Product> {
+    [take_apart, in_groups].into_iter().find_map(|read| {
+        let mark = facts.mark();
+        let product = read(stmt, mixes, program, facts);
+        facts.leave(mark);
+        product
+    })
 }
 
-pub fn product(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Product> {
-    let mark = facts.mark();
-    let product = take_apart(stmt, program, facts);
-    facts.leave(mark);
-    product
+/// A band whose points each work out some bounds, from what the nest leaves alone, and run a product.
+fn in_groups(
+    stmt: &Stmt,
+    mixes: bool,
+    program: &mut Program,
+    facts: &mut Facts,
+) -> Option<Product> {
+    let loops = free_band(stmt);
+    let (nest, bounds) = loops.last()?.body.split_last()?;
+    let is_bound = |stmt: &Stmt| matches!(stmt.kind, StmtKind::Let { .. } | StmtKind::Load { .. });
+    (bounds.iter().all(is_bound) && free_band(nest).len() >= 2).then_some(())?;
+    let (axes, first): (Axes, _) = (
+        loops.iter().map(|each| (each.var, each.count.clone())).collect(),
+        Effects::of(bounds, program),
+    );
+    let own: BTreeSet<_> =
+        first.defines.into_iter().chain(axes.iter().map(|axis| axis.0)).collect();
+    let varies = |index: &Index| index.any_var(&|var| own.contains(&var));
+    let is_settled = first.reads.is_disjoint(&Effects::of_stmt(nest, program).writes);
+    (is_settled && !axes.iter().any(|(_, count)| varies(count))).then_some(())?;
+    axes.iter().for_each(|(var, count)| facts.count(*var, count));
+    bounds.iter().for_each(|stmt| facts.pass(stmt));
+    let mut product = take_apart(nest, mixes, program, facts)?;
+
+    // Groups share out the extent that a counter runs along from an offset, or else each use half of it.
+    let usual = |(var, count): &(Var, Index)| {
+        let mut found = (!varies(count)).then(|| count.clone());
+        walk(std::slice::from_ref(nest), &mut |stmt| {
+            let places = access_of(stmt).into_iter().flat_map(|(it, _)| {
+                subscripts(it, program).into_iter().zip(&program[it.array].shape)
+            });
+            for (index, extent) in places.filter(|(index, _)| index.mentions(*var)) {
+                found.get_or_insert(extent.ceil_div(&if varies(&index) {
+                    points(&axes)
+                } else {
+                    2.into()
+                }));
+            }
+        });
+        found
+    };
+    let [left, right] = [0, 1].map(|side| &product.factors[side].piece.axes);
+    let [rows, columns, depth] = [&left[0], &right[0], &left[1]]
+        .map(|axes| axes.iter().try_fold(Index::ONE, |all, axis| Some(all * usual(axis)?)));
+    // A scale is loaded even where a sum has no terms.
+    let may_be_empty = varies(&points(&left[1]));
+    (!varies(&points(&product.batch)) && !(may_be_empty && product.scale.is_some()))
+        .then_some(())?;
+    product.counts.extend(axes.iter().map(|axis| axis.1.clone()));
+    product.names.splice(0..0, loops.iter().map(|each| each.name.clone()));
+    let groups = Groups { axes, bounds: bounds.to_vec(), own, usual: [rows?, columns?, depth?] };
+    Some(Product { groups: Some(groups), ..product })
 }
 
 /// Leaves what it learns of the counters in `facts`.
-fn take_apart(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Product> {
+fn take_apart(
+    stmt: &Stmt,
+    mixes: bool,
+    program: &mut Program,
+    facts: &mut Facts,
+) -> Option<Product> {
     let loops = free_band(stmt);
     let inner = &loops.last().filter(|_| loops.len() >= 2)?.body;
     let is_unfit = |kind: &StmtKind| match kind {
@@ -49,13 +108,16 @@ fn take_apart(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<P
     let band = Band::take(stmt, loops.len(), program, facts);
     band.enter(facts);
     let outer = Some(band.axes()).filter(|axes| axes.len() == loops.len())?;
+    let outside_the_sum = facts.mark();
     let (term, update) = Term::find(outer, &band.body, program, facts)?;
     let ty = program[update.total.array].ty;
     if ty.bytes() < 4 || !term.axes.iter().all(|(_, count)| facts.proves(&(count - 1))) {
         return None;
     }
     let of_band: Set = (1 << loops.len()) - 1;
-    let mut shares = share_out(&term, &update, of_band)?;
+    let ends_as = ends_as(&band.body, update.total.array, program);
+    let licence = Licence { mixes, ends_as, floats: program[update.at].floats };
+    let mut shares = share_out(&term, &update, of_band, &licence)?;
 
     let result = last_access(&band.body, program);
     let select = |set: Set| -> Axes {
@@ -63,34 +125,34 @@ fn take_apart(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<P
         chosen.map(|(_, axis)| axis.clone()).collect()
     };
     if select(shares.sets[0] & !shares.sets[1]).iter().any(|(var, _)| follows(&result, *var)) {
-        shares.sides.reverse();
-        shares.sets.reverse();
+        shares.reverse();
     }
     let fits = |condition: &Value, side: usize| {
         term.depends(*condition) & (of_band | CHANGING) & !shares.sets[side] == 0
     };
     term.skips().iter().all(|condition| fits(condition, 0) || fits(condition, 1)).then_some(())?;
     let is_exact = shares.scales.is_empty()
+        && !shares.rounds
         && shares.sides.iter().all(|side| side.len() == 1)
         && term.skips().iter().all(|condition| fits(condition, 0) && fits(condition, 1));
 
     let (sum, mut unused) = (program.new_var(ty), Block::new());
     let mut out = Writer::new(program, &mut unused, update.at);
     let codes = [0, 1].map(|side| {
+        let ty = shares.types[side];
         let cell = Access::scalar(out.program.new_array(Array::temporary(
             "factor",
-            shares.ty,
+            ty,
             Vec::new(),
             Space::Private,
         )));
         let mut code = out.nested(|out| {
             term.slice((shares.sets[side] | !of_band) & !CHANGING, facts, out);
             let value = multiply(&shares.sides[side], out);
-            let value = narrow(value, shares.ty, &term, out);
+            let value = narrow(value, ty, &term, out);
             let kept = term.skips().iter().filter(|condition| fits(condition, side));
             let kept = kept.fold(Value::TRUE, |all, &next| out.and(all, next));
-            let value =
-                out.op(shares.ty, Op::Select, &[kept, value, Scalar::zero(shares.ty).into()]);
+            let value = out.op(ty, Op::Select, &[kept, value, Scalar::zero(ty).into()]);
             out.store(cell, value);
         });
         crate::prove::dead_code::block(&mut code, out.program);
@@ -109,7 +171,7 @@ fn take_apart(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<P
         Renaming::default().copy(&code, out.program, out.block);
     });
     replace_loop(&mut epilogue, &update_once);
-    let scale = (ty.is_float() && !shares.scales.is_empty()).then(|| {
+    let scale = (!shares.scales.is_empty()).then(|| {
         let cell = out.program.new_array(Array::temporary("scale", ty, Vec::new(), Space::Private));
         out.nested(|out| {
             term.slice(of_band, facts, out);
@@ -130,24 +192,27 @@ fn take_apart(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<P
     let rows = ordered(left & !right, &[&reads[0]]);
     let columns = ordered(right & !left, &[&result, &reads[1]]);
     let depth = ordered(!of_band, &[&reads[0], &reads[1]]);
-    let aliased =
-        codes.each_ref().map(|code| !Effects::of(code, program).reads.is_disjoint(&effects.writes));
     let mut whole = band.body.clone();
     serialise(&mut whole);
     expand_folds(&mut whole, program);
-    let [first, second] = codes;
-    let mut piece =
-        |axes: [&Axes; 2], code| Piece::new(axes.map(Axes::clone), code, program, facts);
+    let factor = |(side, code): (usize, Block)| Factor {
+        is_aliased: !Effects::of(&code, program).reads.is_disjoint(&effects.writes),
+        piece: Piece::new([[&rows, &columns][side].clone(), depth.clone()], code, program, facts),
+        ty: shares.types[side],
+    };
+    let factors = codes.into_iter().enumerate().map(factor).collect();
+    facts.leave(outside_the_sum);
+    let mut piece = |code| Piece::new([rows.clone(), columns.clone()], code, program, facts);
     Some(Product {
+        groups: None,
         batch: select(of_band & !(left ^ right)),
-        factors: [piece([&rows, &depth], first), piece([&columns, &depth], second)],
-        epilogue: without_added_zero(piece([&rows, &columns], epilogue), sum),
-        in_order: (ty.is_float() && !is_exact).then(|| piece([&rows, &columns], whole)),
-        scale: scale.map(|code| piece([&rows, &columns], code)),
-        sum,
+        factors,
+        pairing: shares.pairing,
+        epilogue: without_added_zero(piece(epilogue), sum),
+        in_order: (ty.is_float() && !is_exact).then(|| piece(whole)),
+        scale: scale.map(piece),
+        sums: vec![sum],
         counts: term.axes.iter().map(|(_, count)| count.clone()).collect(),
-        aliased,
-        ty: shares.ty,
         names: band.names(),
         at: update.at,
     })
@@ -164,60 +229,6 @@ fn without_added_zero(mut epilogue: Piece, sum: Var) -> Piece {
         }
     });
     epilogue
-}
-
-/// The multiplications stay as they were written, unless that would cost the tensor cores or
-/// leave a factor that depends on both rows and columns.
-fn share_out(term: &Term, update: &Update, of_band: Set) -> Option<Shares> {
-    let arrange = |leaves: &[Value]| {
-        let (moving, scales): (Vec<Value>, _) =
-            leaves.iter().partition(|&&leaf| term.depends(leaf) & !of_band != 0);
-        let set = |leaf: &Value| term.depends(*leaf) & (of_band | CHANGING);
-        let mut pairs = moving.iter().flat_map(|a| moving.iter().map(move |b| [set(a), set(b)]));
-        let covers = |sets: &[Set; 2]| {
-            moving.iter().all(|leaf| sets.iter().any(|side| set(leaf) & !side == 0))
-        };
-        let sets = pairs.find(|&[a, b]| {
-            a & !b != 0 && b & !a != 0 && (a | b) & CHANGING == 0 && covers(&[a, b])
-        })?;
-        let (left, right) = moving.iter().partition(|leaf| set(leaf) & !sets[0] == 0);
-        let is_exact_in = |half| moving.iter().all(|&leaf| is_narrow(leaf, half, term, 8));
-        let halves = [Type::BF16, Type::F16]
-            .into_iter()
-            .find(|&half| moving.len() == 2 && is_exact_in(half));
-        Some(Shares { sides: [left, right], sets, scales, ty: halves.unwrap_or(moving[0].ty()) })
-    };
-    let regrouped = arrange(&update.factors.map(|factor| term.leaves(Op::Mul, factor)).concat());
-    match regrouped {
-        Some(shares) if shares.ty.is_half() => Some(shares),
-        _ => arrange(&update.factors).or(regrouped),
-    }
-}
-
-/// Whether an `F32` is certainly a value of the type `half`.
-pub fn is_narrow(value: Value, half: Type, on: &dyn Expressions, reach: u32) -> bool {
-    let all = |values: &[Value]| {
-        reach > 0 && values.iter().all(|&value| is_narrow(value, half, on, reach - 1))
-    };
-    value.ty() == Type::F32
-        && match on.operation(value) {
-            Some((Op::Cast, [from])) => from.ty() == half || from.ty().bytes() == 1,
-            Some((Op::Select, [_, choices @ ..])) => all(choices),
-            Some((Op::Neg | Op::Abs | Op::Min | Op::Max, operands)) => all(operands),
-            _ => value == Scalar::zero(Type::F32).into(),
-        }
-}
-
-/// `value` as a `ty`, in a form from which the widening of what was loaded cancels.
-fn narrow(value: Value, ty: Type, term: &Term, out: &mut Writer<'_>) -> Value {
-    match term.operation(value) {
-        _ if value.ty() == ty => value,
-        Some((Op::Select, &[condition, a, b])) => {
-            let [a, b] = [a, b].map(|choice| narrow(choice, ty, term, out));
-            out.op(ty, Op::Select, &[condition, a, b])
-        }
-        _ => out.op(ty, Op::Cast, &[value]),
-    }
 }
 
 fn multiply(values: &[Value], out: &mut Writer<'_>) -> Value {

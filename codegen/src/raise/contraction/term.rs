@@ -32,11 +32,12 @@ pub struct Term {
     written: BTreeSet<ArrayId>,
 }
 
-/// `total += factors`, or `-=`, multiplied together.
+/// `total = total op term`. Where that is a subtraction, the terms `fold` by addition.
 pub struct Update {
     pub total: Access,
     pub op: Op,
-    pub factors: [Value; 2],
+    pub fold: Op,
+    pub term: Value,
     pub at: SiteId,
 }
 
@@ -123,7 +124,7 @@ impl Term {
                 then
             }
             StmtKind::Fold(fold) if is_register(&program[fold.state[0]]) => {
-                return self.update(fold, stmt.at);
+                return self.update(fold, stmt.at, program);
             }
             _ => return None,
         };
@@ -132,34 +133,68 @@ impl Term {
         self.nest(last, program, facts)
     }
 
-    fn update(&mut self, fold: &Fold, at: SiteId) -> Option<Update> {
-        let (Monoid::Op(Op::Add), &[mut term]) = (fold.monoid, &fold.with[..]) else { return None };
+    fn update(&mut self, fold: &Fold, at: SiteId, program: &mut Program) -> Option<Update> {
+        let (Monoid::Op(folds), &[mut term]) = (fold.monoid, &fold.with[..]) else { return None };
         self.conditions
             .extend(self.conjuncts(fold.when).into_iter().filter(|&it| it != Value::TRUE));
-        let mut op = Op::Add;
+        let mut op = folds;
         loop {
-            term = match self.operation(term)? {
-                (Op::Mul, &[a, b]) => {
-                    return Some(Update {
-                        total: Access::scalar(fold.state[0]),
-                        op,
-                        factors: [a, b],
-                        at,
-                    });
-                }
-                (Op::Neg, &[term]) => {
+            term = match self.operation(term).filter(|_| folds == Op::Add) {
+                Some((Op::Neg, &[term])) => {
                     op = if op == Op::Add { Op::Sub } else { Op::Add };
                     term
                 }
-                (Op::Select, &[condition, term, zero])
+                Some((Op::Select, &[condition, term, zero]))
                     if zero == Scalar::zero(zero.ty()).into() =>
                 {
                     self.conditions.extend(self.conjuncts(condition));
                     term
                 }
-                _ => return None,
+                _ => break,
             };
         }
+        let (total, term) =
+            (Access::scalar(fold.state[0]), self.as_multiplication(term, at, program));
+        Some(Update { total, op, fold: folds, term, at })
+    }
+
+    /// `value`, as an operation if it is a polynomial that only multiplies two variables.
+    fn as_multiplication(&mut self, value: Value, at: SiteId, program: &mut Program) -> Value {
+        let Some(Rvalue::Index(index)) = value.as_var().and_then(|var| self.rvalues.get(&var))
+        else {
+            return value;
+        };
+        let [&Atom::Var(a), &Atom::Var(b)] = index.atoms().collect::<Vec<_>>()[..] else {
+            return value;
+        };
+        if *index != Index::from(a) * Index::from(b) {
+            return value;
+        }
+        let mut code = Block::new();
+        let mut out = Writer::new(program, &mut code, at);
+        let factors = [a, b].map(|var| out.op(value.ty(), Op::Cast, &[var.into()]));
+        let product = out.op(value.ty(), Op::Mul, &factors);
+        code.iter().for_each(|stmt| _ = self.define(stmt));
+        product
+    }
+
+    /// The definitions that lead to `value` and are `kept`, and the other variables of the nest that they use.
+    pub fn top(&self, value: Value, kept: &dyn Fn(Value) -> bool) -> Option<(Block, Vec<Var>)> {
+        let (mut needed, mut code) = (BTreeSet::from([value.as_var()?]), Block::new());
+        for (stmt, _) in self.definitions.iter().rev() {
+            if let StmtKind::Let { var, .. } | StmtKind::Load { var, .. } = stmt.kind
+                && kept(var.into())
+                && needed.remove(&var)
+            {
+                stmt.parts(|part| match part {
+                    Part::Value(value) => needed.extend(value.as_var()),
+                    Part::Index(index) => index.for_each_var(&mut |var| _ = needed.insert(var)),
+                    _ => {}
+                });
+                code.insert(0, stmt.clone());
+            }
+        }
+        Some((code, needed.into_iter().filter(|var| self.depends.contains_key(var)).collect()))
     }
 
     fn conjuncts(&self, condition: Value) -> Vec<Value> {

@@ -20,8 +20,8 @@ mod tests;
 
 use nestrel_dsl::ir::*;
 
+use super::contraction::is_narrow;
 use super::contraction::piece::Axes;
-use super::contraction::recognise::is_narrow;
 use super::formula::read::Reader;
 use super::formula::write::{Bounds, Scope};
 use super::formula::{Algebra, Formulas, Substitution};

@@ -28,7 +28,7 @@ impl Kind {
 
     /// The type in which values are held between loads and stores.
     pub fn carrier(self) -> Type {
-        if self.ty.is_half() { Type::F32 } else { self.ty }
+        if self.ty.is_narrow() { Type::F32 } else { self.ty }
     }
 
     pub fn name(self) -> String {

@@ -1,27 +1,30 @@
 //! Describes arrays to the copy engine.
 
 use nestrel_dsl::Result;
-use nestrel_dsl::ir::{LINE, TensorMap};
+use nestrel_dsl::ir::{TensorMap, line};
 
 use super::{Checked, EncodedMap, newer};
 use crate::host::{Frame, MapPlan};
 
-const ELEMENT_BYTES: u64 = 2;
-
 pub fn encode(map: &MapPlan, frame: &Frame) -> Result<EncodedMap> {
+    let bytes = map.element.bytes() as u64;
     let [mut extents, mut strides] = [[0; TensorMap::MAX_AXES]; 2];
     for (axis, (extent, stride)) in map.axes.iter().enumerate() {
         extents[axis] = extent.count(&frame.registers);
-        strides[axis] = stride.count(&frame.registers).wrapping_mul(ELEMENT_BYTES);
+        strides[axis] = stride.count(&frame.registers).wrapping_mul(bytes);
     }
-    let offset = map.offset.count(&frame.registers).wrapping_mul(ELEMENT_BYTES);
-    let (sides, steps) = ([LINE as u32, map.lines, 1, 1, 1], [1; TensorMap::MAX_AXES]);
+    let offset = map.offset.count(&frame.registers).wrapping_mul(bytes);
+    let (sides, steps) = ([line(map.element) as u32, map.lines, 1, 1, 1], [1; TensorMap::MAX_AXES]);
     let mut encoded = EncodedMap::default();
     // SAFETY: each list has an entry for every axis, and the call only writes `encoded`.
     unsafe {
         newer::cuTensorMapEncodeTiled(
             &mut encoded,
-            newer::MAP_OF_U16,
+            if map.rounds {
+                newer::MAP_OF_TF32
+            } else {
+                newer::MAP_OF_BITS[bytes.ilog2() as usize]
+            },
             map.axes.len() as u32,
             frame.slots[map.slot].address.wrapping_add(offset) as *mut _,
             extents.as_ptr(),

@@ -59,7 +59,9 @@ pub const PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
 /// The `CUgraphEdgeData` of an edge to a launch that may start once the one before lets it.
 pub const PROGRAMMATIC_EDGE: [u8; 8] = [1, 0, 1, 0, 0, 0, 0, 0];
 
-pub const MAP_OF_U16: u32 = 1;
+/// For elements of 1, 2 and 4 bytes.
+pub const MAP_OF_BITS: [u32; 3] = [0, 1, 2];
+pub const MAP_OF_TF32: u32 = 11;
 pub const INTERLEAVE_NONE: u32 = 0;
 pub const SWIZZLE_128B: u32 = 3;
 pub const L2_PROMOTION_128B: u32 = 2;
@@ -137,7 +139,14 @@ mod tests {
             PROGRAMMATIC_STREAM_SERIALIZATION,
             Id::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION as u32
         );
-        assert_eq!(MAP_OF_U16, sys::CUtensorMapDataType::CU_TENSOR_MAP_DATA_TYPE_UINT16 as u32);
+        use sys::CUtensorMapDataType::*;
+        let bits = [
+            CU_TENSOR_MAP_DATA_TYPE_UINT8,
+            CU_TENSOR_MAP_DATA_TYPE_UINT16,
+            CU_TENSOR_MAP_DATA_TYPE_UINT32,
+        ];
+        assert_eq!(MAP_OF_BITS, bits.map(|it| it as u32));
+        assert_eq!(MAP_OF_TF32, CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 as u32);
         assert_eq!(
             INTERLEAVE_NONE,
             sys::CUtensorMapInterleave::CU_TENSOR_MAP_INTERLEAVE_NONE as u32

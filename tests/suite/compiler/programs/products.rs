@@ -1,7 +1,7 @@
 //! Matrix products and convolutions.
 
 use ndarray::{Array, Array2, Array4, s};
-use nestrel::bf16;
+use nestrel::{bf16, e4m3};
 use rand::Rng;
 
 use super::attention::int4_weights;
@@ -116,6 +116,17 @@ device_tests! {
             let mut y = Array::from_elem([M, N], i32::MAX);
             kernel(device, &x, &w, &mut y)?;
             same(&y, &wanted)
+        });
+    }
+
+    fn gemm_fp8(device) {
+        let mut inputs = Inputs::new();
+        let [x, w] = [M, N].map(|rows| inputs.floats([rows, K]).mapv(e4m3::from_f32));
+        let wanted = 0.25 * wide(&x).dot(&wide(&w).t());
+        for_each!(kernel in [dense::gemm_fp8, dense::gemm_fp8_by_terms] {
+            let mut y = Array::from_elem([M, N], bf16::NAN);
+            kernel(device, 0.25, &x, &w, &mut y)?;
+            close(&y, &wanted, BF16_TOLERANCE)
         });
     }
 

@@ -7,6 +7,7 @@ use half::{bf16, f16};
 use super::{Kind, Num, X};
 use crate::Result;
 use crate::ir::{Math, Op, Scalar, Type};
+use crate::{e4m3, e5m2};
 
 fn function(name: &str) -> Option<Math> {
     macro_rules! functions {
@@ -32,6 +33,8 @@ fn extremes(ty: Type) -> (f64, f64) {
     match ty {
         Type::F16 => (f16::MIN_POSITIVE.into(), f16::MAX.into()),
         Type::BF16 => (bf16::MIN_POSITIVE.into(), bf16::MAX.into()),
+        Type::E4M3 => (e4m3::MIN_POSITIVE.into(), e4m3::MAX.into()),
+        Type::E5M2 => (e5m2::MIN_POSITIVE.into(), e5m2::MAX.into()),
         Type::F32 => (f32::MIN_POSITIVE.into(), f32::MAX.into()),
         _ => (f64::MIN_POSITIVE, f64::MAX),
     }
@@ -46,18 +49,21 @@ impl X<'_, '_> {
         self.unary(Op::Math(function))
     }
 
-    /// The product with a constant that has the full precision in which the type is carried.
+    /// A constant that has the full precision and range in which the type is carried.
+    fn carried(self, value: f64) -> Self {
+        self.work.hold(Num::new(self.kind(), Scalar::float(self.kind().carrier(), value)))
+    }
+
     fn scaled(self, factor: f64) -> Self {
-        let factor = Num::new(self.kind(), Scalar::float(self.kind().carrier(), factor));
-        self.work.hold(factor).binary(Op::Mul, self)
+        self.carried(factor).binary(Op::Mul, self)
     }
 
     fn is_infinite(self) -> Self {
-        self.abs().eq(self.float(f64::INFINITY))
+        self.abs().eq(self.carried(f64::INFINITY))
     }
 
     fn is_finite(self) -> Self {
-        self.abs().lt(self.float(f64::INFINITY))
+        self.abs().lt(self.carried(f64::INFINITY))
     }
 
     fn sign(self) -> Self {

@@ -42,7 +42,7 @@ impl Recorder {
         let result = result.map(|it| it.map(X::get));
         self.composing = false;
         Ok(result?.map(|result| match result.kind {
-            kind if kind.ty.is_half() => {
+            kind if kind.ty.is_narrow() => {
                 let value = self.machine(&result);
                 self.outcome(kind, value)
             }
