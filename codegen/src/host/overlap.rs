@@ -6,7 +6,7 @@
 //! ```
 //!
 //! A load of what no launch of the call writes may move ahead of that wait, so the first launch of a call
-//! does not start early. The exception is one that the copy engine feeds: it has much to set up, and
+//! does not start early. The exception is a product by groups of warps: it has much to set up, and
 //! little to gain from such loads. It lets the next start only after its own wait.
 
 use nestrel_dsl::Result;
@@ -39,22 +39,11 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
             if let StmtKind::Launch(launch) = &mut stmt.kind
                 && let Some(steps) = steps(launch, is_brief)
             {
-                let touches = |stmt: &Stmt| {
-                    let Effects { reads, writes, .. } =
-                        Effects::without_variables(std::slice::from_ref(stmt));
-                    reads
-                        .union(&writes)
-                        .any(|&it| !matches!(program[it].space, Space::Shared | Space::Private))
-                };
-                let at = if launch.maps.is_empty() {
-                    0
-                } else {
-                    launch.body.iter().position(touches).unwrap_or(0)
-                };
-                launch.body.splice(
-                    at..at,
-                    steps.map(|op| StmtKind::Tile(TileStmt::new(op).into()).at(stmt.at)),
-                );
+                let steps = steps.map(|op| StmtKind::Tile(TileStmt::new(op).into()).at(stmt.at));
+                match stays(launch) {
+                    true => insert_late(&mut launch.body, &steps, false, program),
+                    false => drop(launch.body.splice(0..0, steps)),
+                }
             }
             out.push(stmt);
         })
@@ -62,12 +51,38 @@ pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     Ok(())
 }
 
+/// Whether it is a product whose blocks stay for many tiles.
+fn stays(launch: &Launch) -> bool {
+    contains(
+        &launch.body,
+        &|it| matches!(it, StmtKind::Tile(it) if matches!(it.op, TileOp::GroupMultiply { .. })),
+    )
+}
+
 fn steps(launch: &Launch, is_brief: bool) -> Option<[TileOp; 2]> {
-    let stays = |kind: &StmtKind| matches!(kind, StmtKind::Tile(it) if matches!(it.op, TileOp::PrefetchMap { .. }));
-    if contains(&launch.body, &stays) {
+    if stays(launch) {
         Some([TileOp::AwaitAnyEarlier, TileOp::LetNextStart])
     } else {
         let is_cooperative = contains(&launch.body, &|it| matches!(it, StmtKind::GridBarrier(_)));
         (is_brief && !is_cooperative).then_some([TileOp::LetNextStart, TileOp::AwaitEarlier])
+    }
+}
+
+/// Puts `steps` before every way to global memory, and no deeper than at the top of a loop.
+fn insert_late(block: &mut Block, steps: &[Stmt], is_in_loop: bool, program: &Program) {
+    let touches = |stmt: &Stmt| {
+        let Effects { reads, writes, .. } = Effects::without_variables(std::slice::from_ref(stmt));
+        reads.union(&writes).any(|&it| !matches!(program[it].space, Space::Shared | Space::Private))
+    };
+    for at in 0..block.len() {
+        let repeats = is_loop(&block[at].kind);
+        if !touches(&block[at]) {
+            continue;
+        } else if block[at].blocks().next().is_none() || is_in_loop {
+            return drop(block.splice(at..at, steps.iter().cloned()));
+        }
+        block[at]
+            .blocks_mut()
+            .for_each(|inner| insert_late(inner, steps, is_in_loop || repeats, program));
     }
 }

@@ -280,7 +280,11 @@ impl Launch {
     }
 
     fn has(&self, op: TileOp) -> bool {
-        self.body.iter().any(|stmt| matches!(&stmt.kind, StmtKind::Tile(it) if it.op == op))
+        let mut found = false;
+        super::walk(&self.body, &mut |stmt| {
+            found |= matches!(&stmt.kind, StmtKind::Tile(it) if it.op == op)
+        });
+        found
     }
 }
 

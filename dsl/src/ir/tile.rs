@@ -48,6 +48,8 @@ pub enum TileOp {
     Publish,
     /// Orders what the lanes of a warp did before it with what they do after it.
     MeetWarp,
+    /// Gives one lane of the warp true. `ptxas` then knows that what this guards runs once.
+    Elect,
 
     /// A warp reads four matrices of 8 rows of 16 bytes; each lane names one row of one. Lane `4 * g + t`
     /// gets from each word `t` of row `g`, or halves `2 * t` and `2 * t + 1` of column `g`.
@@ -77,7 +79,7 @@ pub enum TileOp {
     /// Makes a `U64` in shared memory a signal, whose phase ends once it has had so many arrivals
     /// and all the bytes that they announced.
     InitSignal { arrivals: u32 },
-    /// Arrives at a signal, and announces bytes.
+    /// Arrives at a signal, and announces so many bytes, or else as many as its value says.
     Arrive { bytes: u32 },
     /// Arrives at a signal once the copies that the thread has started have landed.
     ArriveAfterCopies,
@@ -153,12 +155,14 @@ impl TileStmt {
                 MeetWarp | MeetPair | AwaitStores { .. } | PrefetchMap { .. } | AwaitAnyEarlier => {
                     [0; 4]
                 }
+                Elect => [1, 0, 0, 0],
                 LoadMatrices { .. } => [4, 0, 1, 0],
                 WarpMultiply { .. } => [4, 10, 0, 0],
                 GroupMultiply { .. } => [sums, if values == 0 { 0 } else { sums }, 2, 0],
                 HeldMultiply { .. } => [sums, if values == 4 { 4 } else { 4 + sums }, 1, 0],
                 AwaitMultiplies { .. } => [values, values, 0, 0],
-                InitSignal { .. } | Arrive { .. } | ArriveAfterCopies | ArriveInPair => {
+                Arrive { .. } => [0, values.min(1), 0, 1],
+ InitSignal { .. } | ArriveAfterCopies | ArriveInPair => {
                     [0, 0, 0, 1]
                 }
                 AwaitSignal => [0, 1, 1, 0],
@@ -180,7 +184,7 @@ pub struct TensorMap {
     /// the offset are multiples of 16 bytes.
     pub axes: Vec<(Index, Index)>,
     /// A box is a [`line`] of the first axis by this many of the second.
-    pub lines: u32,
+    pub lines: Index,
     /// Whether `F32` is rounded to TF32 on its way in.
     pub rounds: bool,
 }

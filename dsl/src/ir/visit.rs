@@ -88,6 +88,7 @@ macro_rules! parts {
                 for map in launch.maps.$iter() {
                     $visit($Part::Reads($($borrow)+ map.array));
                     $visit($Part::Index($($borrow)+ map.offset));
+                    $visit($Part::Index($($borrow)+ map.lines));
                     for (extent, stride) in map.axes.$iter() {
                         $visit($Part::Index(extent));
                         $visit($Part::Index(stride));

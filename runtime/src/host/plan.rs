@@ -56,7 +56,7 @@ pub struct MapPlan {
     pub slot: usize,
     pub offset: Poly,
     pub axes: Vec<(Poly, Poly)>,
-    pub lines: u32,
+    pub lines: Poly,
     pub element: Type,
     pub rounds: bool,
 }
@@ -65,7 +65,7 @@ impl MapPlan {
     pub fn new<E>(map: &TensorMap, with: &mut Assembler<'_, E>) -> Self {
         let axes = map.axes.iter().map(|(extent, stride)| (with.poly(extent), with.poly(stride)));
         let axes = axes.collect();
-        let (lines, rounds, element) = (map.lines, map.rounds, with.program[map.array].ty);
+        let (lines, rounds, element) = (with.poly(&map.lines), map.rounds, with.program[map.array].ty);
         Self {
             slot: with.slot(map.array),
             offset: with.poly(&map.offset),

@@ -29,7 +29,7 @@ pub fn elements(
             (corner + step < extent).then_some(sum + (corner + step) * stride)
         })
     };
-    Ok((0..line * i128::from(map.lines)).map(element).collect())
+    Ok((0..line * map.lines.eval(registers)).map(element).collect())
 }
 
 pub fn check_map(map: &MapPlan, registers: &[u64]) -> Result<()> {
@@ -40,7 +40,7 @@ pub fn check_map(map: &MapPlan, registers: &[u64]) -> Result<()> {
     let is_valid = extents.iter().all(|extent| (1..=1 << 32).contains(extent))
         && strides.iter().all(|stride| (1..1 << 40).contains(stride) && stride % 16 == 0)
         && map.offset.eval(registers) * bytes % 16 == 0
-        && (1..=256).contains(&map.lines);
+        && (1..=256).contains(&map.lines.eval(registers));
     let message = format!(
         "the driver refuses a tensor map of the extents {extents:?} and strides of {strides:?} bytes"
     );

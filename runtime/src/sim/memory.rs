@@ -272,6 +272,15 @@ impl<'m> Memories<'m> {
         Ok(())
     }
 
+    /// Reads an element of shared memory that need not have been written.
+    pub fn load_or(&mut self, place: &Place, offset: i128, junk: u64) -> Result<u64> {
+        let elements = &self.regions[place.slot].elements;
+        match elements.position(offset).is_some_and(|position| elements.is_unwritten(position)) {
+            true => Ok(junk),
+            false => self.load(place, offset),
+        }
+    }
+
     /// Holds an access against the bounds and against other threads.
     #[inline(always)]
     fn touch(&mut self, place: &Place, offset: i128, what: Use) -> Result<usize> {

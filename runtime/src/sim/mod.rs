@@ -303,6 +303,12 @@ impl<'m> Machine<'m> {
         on.switch_to(first, first);
         match tile.op {
             TileOp::MeetWarp => on.meet_warp(),
+            TileOp::Elect => {
+                (0..).zip(lanes).for_each(|(at, lane)| {
+                    lane.registers[tile.results[0] as usize] = u64::from(at == 0)
+                });
+                Ok(())
+            }
             TileOp::MeetPair => {
                 self.signals.paired.get_or_insert(0);
                 Ok(())

@@ -91,7 +91,9 @@ fn swizzled(
             true => outer / LINE * LINE * LINE + k * LINE + outer % LINE,
             false => outer * line(ty) + k,
         };
-        let bits = on.load(place, swizzle(start + offset, ty))?;
+        // Lines beyond a matrix's edge are not fetched. What they feed must not be used.
+        let junk = if ty.is_float() { Scalar::float(ty, f64::NAN).bits } else { 0x55 };
+        let bits = on.load_or(place, swizzle(start + offset, ty), junk)?;
         factor.push(number(ty, if ty == Type::F32 { bits & TF32 } else { bits }));
     }
     Ok(factor)

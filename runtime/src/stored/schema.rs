@@ -23,12 +23,15 @@ stored_as! {
         let (holds, (fault, values)) = Stored::get(from)?;
         Some(Self { holds, fault, values, guards_later_launches: false })
     };
+    // A number holds the lines, then a bit for rounding, and one that says that the lines follow instead.
     TensorMap: |map, to| {
-        let form = map.lines | u32::from(map.rounds) << 16;
-        ((map.array, map.offset.clone()), (map.axes.clone(), form)).put(to)
+        let lines = map.lines.as_constant().map_or(1 << 17, |lines| lines as u32);
+        ((map.array, map.offset.clone()), (map.axes.clone(), lines | u32::from(map.rounds) << 16)).put(to);
+        if lines >> 17 == 1 { map.lines.put(to) }
     }, |from| {
         let ((array, offset), (axes, form)): (_, (_, u32)) = Stored::get(from)?;
-        (form >> 17 == 0).then_some(Self { array, offset, axes, lines: form & 0xffff, rounds: form >> 16 == 1 })
+        let lines = if form >> 17 == 1 { Index::get(from)? } else { i128::from(form & 0xffff).into() };
+        Some(Self { array, offset, axes, lines, rounds: form >> 16 & 1 == 1 })
     };
     Index: |index, to| (index.terms().to_vec(), index.constant_part()).put(to),
         |from| Some(Self::from_terms(Stored::get(from)?, Stored::get(from)?));
@@ -94,7 +97,7 @@ choices! {
         14 SetRegisters { count, more }, 15 HeldMultiply { transposed }, 16 LetNextStart,
         17 AwaitEarlier, 18 AwaitAnyEarlier, 19 MeetWarp, 20 ArriveAfterCopies, 21 StoreBox { map },
         22 AwaitStores { pending }, 23 PrefetchMap { map }, 24 MeetPair, 25 CopyBoxToPair { map, by },
-        26 ArriveInPair,
+        26 ArriveInPair, 27 Elect,
     }
     Rvalue { 0 Op(op, operands), 1 Index(index), 2 NonNegative(index), 3 IsZero(index) }
     Mapping { 0 Serial, 1 Parallel, 2 Blocks, 3 Threads, 4 Folding, 5 Combined, 6 Scanned, 7 Unordered }

@@ -206,7 +206,7 @@ fn unpacks<T: Real + Float>(device: &Device) -> Outcome {
 }
 
 fn serves_experts<T: Real + Float>(device: &Device, start: &[u32], all_plans: bool) -> Outcome {
-    let [m, k, n, e] = [230, 24, 72, start.len() - 1];
+    let [m, k, n, e] = [230, 24, 104, start.len() - 1];
     let (x, w, before) = (random(&[m, k], 1), random(&[e, n, k], 2), random(&[m, n], 3));
     let mut expected = before.clone();
     for (e, t, j) in (0..e).flat_map(|e| {
@@ -296,7 +296,7 @@ device_tests! {
         // Where groups overlap, the later one comes last.
         serves_experts::<bf16>(device, &[0, 100, 40, 120, 120], false)?;
         let zeros = |shape: &[usize]| ArrayD::from_elem(shape, 0.0f32);
-        let (x, w, mut y) = (zeros(&[230, 24]), zeros(&[2, 72, 24]), zeros(&[230, 72]));
+        let (x, w, mut y) = (zeros(&[230, 24]), zeros(&[2, 104, 24]), zeros(&[230, 104]));
         let mut args = [Arg::array(&[0u32, 9, 231]), Arg::array_dyn(&x), Arg::array_dyn(&w), Arg::array_dyn_mut(&mut y)];
         let outcome = experts::kernel::<f32>().call(device, &mut args);
         assert_eq!(outcome.err().map(|it| it.kind()), Some(nestrel::ErrorKind::OutOfBounds));
@@ -361,6 +361,10 @@ device_tests! {
         })?;
         has_all(&plans, &[" parts"]);
     }
+}
+
+device_tests! {
+    ["cpu", "cuda"]
 
     fn saved_code_picks_a_plan_for_each_call(device) {
         let kernel = by_rows::kernel::<f16, f16, f32, f32>();
@@ -392,7 +396,7 @@ host_tests! {
         assert!(ptx(by_rows::kernel::<e4m3, e4m3, f32, bf16>())?.contains("f32.e4m3.e4m3"));
         assert!(ptx(by_rows::kernel::<e4m3, e4m3, f32, f32>())?.contains("f32.bf16.bf16"));
         assert!(ptx(by_rows::kernel::<i8, i8, i32, i32>())?.contains("s32.s8.s8"));
-        let is_rounded = |kernel: Kernel| on_gpu(&kernel, &large).map(|it| it.to_string().contains("tensor cores"));
+        let is_rounded = |kernel: Kernel| on_gpu(&kernel, &large).map(|it| it.to_string().contains("product on the tensor cores"));
         assert!(is_rounded(nibbles::kernel::<bf16, bf16>())? && is_rounded(by_rows::kernel::<bf16, f32, f32, bf16>())?);
         for kernel in [nibbles::kernel::<bf16, f32>(), nibbles::kernel::<bf16, f16>(), by_rows::kernel::<f16, f32, f32, f16>()] {
             assert!(!is_rounded(kernel)?);

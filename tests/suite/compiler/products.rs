@@ -323,7 +323,7 @@ device_tests! {
         let [m, k, n] = [64 * 270, 8, 8];
         let (a, b) = (random(&[m, k], 1), random(&[k, n], 2));
         let sizes = [("M", m), ("K", k), ("N", n)];
-        let stays = |plan: &Kernel| on_gpu(plan, &sizes).is_ok_and(|text| text.to_string().contains("engine: tiles of 64 by 16"));
+        let stays = |plan: &Kernel| on_gpu(plan, &sizes).is_ok_and(|text| text.to_string().contains("engine: tiles of 64 by 64"));
         let plan = plans(&plain::kernel::<bf16>(), &sizes)?.into_iter().find(stays).ok_or("no such plan")?;
         gives::<bf16>(device, &plan, [&a, &b], &product(&a, &b))?;
     }

@@ -86,7 +86,7 @@ impl Kernel<'_> {
             if self.plan.routes.iter().any(|route| route.way == Way::Copies) {
                 tile_op(TileOp::Publish, out);
             }
-            self.multiply(&sums, &stage, &Index::ZERO, &|_| {}, out);
+            sums.change(out, |sums, out| self.by_groups(sums, &stage, out));
             if runs_on {
                 tile_op(TileOp::AwaitMultiplies { pending: 1 }, out);
                 let is_later = out.non_negative(step - 1);

@@ -21,7 +21,7 @@ pub struct Kernel<'a> {
     pub plan: &'a Plan,
     pub facts: &'a Facts,
     pub buffers: [Buffer; 2],
-    /// The block or its pair, how many of those there are, and the block's place in its pair.
+    /// The block or its pair, how many of those the card holds, and the block's place in its pair.
     worker: Index,
     workers: Index,
     rank: Index,
@@ -70,15 +70,13 @@ pub fn launch(
         lane,
         lane_bits,
     };
-    if product.groups.is_none() {
-        kernel.workers = if plan.unit == Unit::Group {
-            kernel.tiles().minimum(&kernel.workers)
-        } else {
-            kernel.tiles()
-        };
-    }
+    let busy = match plan.unit {
+        _ if product.groups.is_some() => kernel.workers.clone(),
+        Unit::Group => kernel.tiles().minimum(&kernel.workers),
+        _ => kernel.tiles(),
+    };
     let mut shape = Shape {
-        blocks: &kernel.workers * in_pair,
+        blocks: busy * in_pair,
         threads: plan.threads() as u32,
         resident: plan.resident as u32,
         shared: kernel.buffers.iter().map(|buffer| buffer.array).collect(),

@@ -21,6 +21,7 @@ mod parts;
 mod producer;
 mod ring;
 mod staging;
+mod warps;
 
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;

@@ -5,14 +5,11 @@ use nestrel_dsl::ir::*;
 use super::kernel::Kernel;
 use crate::edit::{Renaming, Writer};
 use crate::lower::tiles::sums::{Pattern, Sums, quads, update};
-use crate::lower::tiles::{load_matrices, tile_op};
+use crate::lower::tiles::tile_op;
 use crate::machine::VECTOR_BYTES;
 use crate::plan::product::factor::{DEPTH, OUTER};
 use crate::plan::product::tiling::{SLAB, Unit};
 use crate::raise::contraction::piece::divide;
-
-/// Work that is best started once a stage's first multiplies have been.
-type Meanwhile<'a> = &'a dyn Fn(&mut Writer<'_>);
 
 impl Kernel<'_> {
     /// The first row and column of the warp, or of its group.
@@ -72,7 +69,7 @@ impl Kernel<'_> {
         [row, &self.lane_bits[1] * 4 + &self.lane_bits[0] * 2]
     }
 
-    fn vector(&self) -> i128 {
+    pub fn vector(&self) -> i128 {
         (VECTOR_BYTES / self.plan.ty.bytes()) as i128
     }
 
@@ -91,33 +88,12 @@ impl Kernel<'_> {
         })
     }
 
-    /// Adds the terms of a stage, from whose start so much `room` is left of the depth.
-    pub fn multiply(
-        &self,
-        sums: &Sums<Access>,
-        stage: &Index,
-        room: &Index,
-        meanwhile: Meanwhile<'_>,
-        out: &mut Writer<'_>,
-    ) {
-        let change = |out: &mut Writer<'_>, work: &dyn Fn(&mut Sums<Value>, &mut Writer<'_>)| {
-            let mut values = sums.map(|cell| out.load(cell.clone()));
-            work(&mut values, out);
-            for (cell, &value) in sums.cells.iter().flatten().zip(values.cells.iter().flatten()) {
-                out.store(cell.clone(), value);
-            }
-        };
+    /// Adds the terms of a stage by threads. So much `room` is left of the depth from its start.
+    pub fn by_threads(&self, sums: &Sums<Access>, stage: &Index, room: &Index, out: &mut Writer<'_>) {
         let depth = self.plan.tile[2];
-        match self.plan.unit {
-            Unit::Warp => {
-                return change(out, &|sums, out| self.by_warps(sums, stage, meanwhile, out));
-            }
-            Unit::Group => return change(out, &|sums, out| self.by_groups(sums, stage, out)),
-            Unit::Thread => meanwhile(out),
-        }
         let then = out.nested(|out| {
-            change(out, &|sums, out| {
-                (0..depth).for_each(|k| self.by_threads(sums, stage, &k.into(), out))
+            sums.change(out, |sums, out| {
+                (0..depth).for_each(|k| self.one_depth(sums, stage, &k.into(), out))
             })
         });
         if self.product.pairing.is_none() {
@@ -126,14 +102,14 @@ impl Kernel<'_> {
         // The zeros beyond the depth leave only a sum of products as it is.
         let otherwise = out.nested(|out| {
             out.repeat("k", room.minimum(&depth.into()), Mapping::Serial, |out, k| {
-                change(out, &|sums, out| self.by_threads(sums, stage, &k, out))
+                sums.change(out, |sums, out| self.one_depth(sums, stage, &k, out))
             })
         });
         let condition = out.non_negative(room - depth);
         out.push(StmtKind::If { condition, then, otherwise });
     }
 
-    fn read(
+    pub fn read(
         &self,
         side: usize,
         stage: &Index,
@@ -144,7 +120,7 @@ impl Kernel<'_> {
         out.load(element)
     }
 
-    fn by_threads(&self, sums: &mut Sums<Value>, stage: &Index, k: &Index, out: &mut Writer<'_>) {
+    fn one_depth(&self, sums: &mut Sums<Value>, stage: &Index, k: &Index, out: &mut Writer<'_>) {
         let [left, right] = [0, 1].map(|side| -> Vec<_> {
             sums.patterns[side]
                 .all()
@@ -183,64 +159,7 @@ impl Kernel<'_> {
         out.op(sum.ty(), self.product.fold(), &[sum, term])
     }
 
-    fn by_warps(
-        &self,
-        sums: &mut Sums<Value>,
-        stage: &Index,
-        meanwhile: Meanwhile<'_>,
-        out: &mut Writer<'_>,
-    ) {
-        let (factors, start) = (self.plan.ty, self.warp_start(out));
-        let fragments = |k: i128, out: &mut Writer<'_>| {
-            [0, 1].map(|side| -> Vec<_> {
-                let offsets = (0..self.plan.tile[side] / self.plan.warps[side]).step_by(16);
-                offsets
-                    .map(|offset| self.fragment(side, stage, &start[side] + offset, k, out))
-                    .collect()
-            })
-        };
-        let slice = 8 * (4 / factors.bytes()).max(1) as i128;
-        let mut next = fragments(0, out);
-        meanwhile(out);
-        for k in (slice..=self.plan.tile[2]).step_by(slice as usize) {
-            let later = if k < self.plan.tile[2] { fragments(k, out) } else { Default::default() };
-            let [left, right] = std::mem::replace(&mut next, later);
-            for (rows, a) in sums.cells.chunks_mut(2).zip(left) {
-                for (column, quad) in quads(rows).enumerate() {
-                    let b = [0, 2].map(|part| right[column / 2][column % 2 + part]);
-                    let values = [&a[..], &b].concat();
-                    update(
-                        TileStmt { values, ..TileStmt::new(TileOp::WarpMultiply { factors }) },
-                        quad,
-                        out,
-                    );
-                }
-            }
-        }
-    }
-
-    /// A lane's four parts of 16 rows or columns of a factor, from the depth `k` on.
-    fn fragment(
-        &self,
-        side: usize,
-        stage: &Index,
-        outer: Index,
-        k: i128,
-        out: &mut Writer<'_>,
-    ) -> Vec<Value> {
-        if !self.plan.is_swizzled() {
-            let [line, part] = self.digits(&self.lane, 4, out);
-            let position = |at: i128| [&outer + &line + at % 2 * 8, &part + k + at / 2 * 4];
-            return (0..4).map(|at| self.read(side, stage, position(at).each_ref(), out)).collect();
-        }
-        let (buffer, [matrix, line]) = (&self.buffers[side], self.digits(&self.lane, 8, out));
-        let [far, lower] = self.digits(&matrix, 2, out);
-        let mut position = [outer + lower * 8, far * self.vector() + k];
-        position[1 - buffer.along] = &position[1 - buffer.along] + line;
-        load_matrices(buffer.at(stage, position.each_ref(), out), buffer.along != DEPTH, out)
-    }
-
-    fn by_groups(&self, sums: &mut Sums<Value>, stage: &Index, out: &mut Writer<'_>) {
+    pub fn by_groups(&self, sums: &mut Sums<Value>, stage: &Index, out: &mut Writer<'_>) {
         let ([first, _], [left, right]) = (self.warp_start(out), &self.buffers);
         let op =
             TileOp::GroupMultiply { transposed: [left, right].map(|buffer| buffer.along != DEPTH) };
@@ -281,6 +200,12 @@ impl Kernel<'_> {
                 for (sum, part) in quads(rows).flatten().zip(parts) {
                     *sum = out.op(part.ty(), Op::Add, &[*sum, part]);
                 }
+                // This keeps the additions ahead of the next multiplies, which need the parts' registers.
+                update(
+                    TileStmt::new(TileOp::AwaitMultiplies { pending: 0 }),
+                    quads(rows).flatten().collect(),
+                    out,
+                );
             }
         }
     }

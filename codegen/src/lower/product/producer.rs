@@ -6,9 +6,10 @@ use nestrel_dsl::ir::*;
 use super::kernel::{Corner, Kernel};
 use crate::edit::Writer;
 use crate::lower::tiles::signals::{Cursor, EMPTY, FULL};
-use crate::lower::tiles::tile_op;
+use crate::lower::tiles::{by_one_lane, tile_op};
 use crate::plan::product::factor::{DEPTH, Way, box_view};
-use crate::plan::product::tiling::GROUP;
+use crate::plan::product::tiling::{GROUP, Plan};
+use crate::raise::contraction::Product;
 use crate::plan::product::view::View;
 use crate::raise::contraction::piece::{Point, renaming};
 
@@ -16,7 +17,12 @@ use crate::raise::contraction::piece::{Point, renaming};
 pub struct Feed {
     position: usize,
     view: View,
+    /// The lines of a box, and the map that has such boxes.
+    lines: i128,
     map: u32,
+    /// Whether the next map is for the box at the matrix's edge. It has only the lines that exist, since
+    /// the engine takes three times as long over one that does not.
+    has_edge: bool,
 }
 
 /// The coordinates of the element at `point`, and the array that they are of.
@@ -24,6 +30,13 @@ pub fn coordinates(view: &View, point: [&Point; 2], out: &mut Writer<'_>) -> (Ve
     let (renaming, array) = (renaming(point), view.map.array);
     let values = view.corner.iter().map(|at| out.index(Type::U32, renaming.index(at))).collect();
     (values, Access { array, index: vec![Index::ZERO; out.program[array].rank()] })
+}
+
+/// What is left in the lines beyond the edge could make a sum seem not finite.
+fn trims_edge(product: &Product, side: usize, along: usize, plan: &Plan) -> bool {
+    let extent = &product.extents()[side];
+    let is_whole = extent.exact_div(&plan.span(side).into()).is_some();
+    along == DEPTH && product.in_order.is_none() && !is_whole
 }
 
 impl Kernel<'_> {
@@ -42,23 +55,28 @@ impl Kernel<'_> {
             .filter(|&it| self.plan.routes[it.min(1)].way == Way::Boxes);
         let feed = |position: usize| {
             let (side, along) = (position.min(1), self.buffers[position.min(1)].along);
-            let Some(mut view) = box_view(self.product, position, along, program, self.facts)
+            let Some(view) = box_view(self.product, position, along, program, self.facts)
             else {
                 unreachable!("the route is offered only for factors that the copy engine can fetch")
             };
             let halves = if self.plan.pair == Some(side) { 2 } else { 1 };
-            view.map.lines =
-                if along == DEPTH { self.plan.tile[side] / halves } else { LINE } as u32;
-            maps.push(view.map.clone());
-            Feed { position, view, map: maps.len() as u32 - 1 }
+            let (lines, map) = (if along == DEPTH { self.plan.tile[side] / halves } else { LINE }, maps.len() as u32);
+            let (extent, has_edge) = (&self.product.extents()[side], !view.runs_on && trims_edge(self.product, side, along, self.plan));
+            maps.push(TensorMap { lines: lines.into(), ..view.map.clone() });
+            maps.extend(has_edge.then(|| TensorMap { lines: (extent - 1).floor_mod(&lines.into()) + 1, ..view.map.clone() }));
+            Feed { position, view, lines, map, has_edge }
         };
         in_boxes.map(feed).collect()
     }
 
     pub fn produce(&self, feeds: &[Feed], cursor: &Cursor, out: &mut Writer<'_>) {
         let thread = (&self.thread - self.plan.threads()).maximum(&Index::ZERO);
-        let (thread, is_first) =
-            (Index::from(out.index(Type::U32, thread.clone())), out.non_negative(-thread));
+        let thread = Index::from(out.index(Type::U32, thread));
+        let is_first = if self.plan.copiers() > 0 {
+            out.non_negative(-&self.warp + self.plan.consumers())
+        } else {
+            Value::TRUE
+        };
         self.for_each_tile(out, &|corner, out| {
             let by_threads = (0..self.product.factors.len())
                 .filter(|&at| feeds.iter().all(|it| it.position != at));
@@ -71,6 +89,7 @@ impl Kernel<'_> {
                 if !feeds.is_empty() {
                     let fetch =
                         out.nested(|out| self.fetch(feeds, cursor, corner, [&stage, &step], out));
+                    let fetch = out.nested(|out| by_one_lane(fetch, out));
                     out.guard(is_first, fetch);
                 }
                 copiers
@@ -104,43 +123,42 @@ impl Kernel<'_> {
         [stage, step]: [&Index; 2],
         out: &mut Writer<'_>,
     ) {
-        let elements: i128 = feeds
-            .iter()
-            .map(|it| self.plan.extents(it.position.min(1)).iter().product::<i128>())
-            .sum();
-        cursor.touch(
-            TileOp::Arrive { bytes: (elements * self.plan.ty.bytes() as i128) as u32 },
-            stage,
-            FULL,
-            out,
-        );
-        for &Feed { position, ref view, map } in feeds {
+        let (line, mut bytes, mut copies) = (line(self.plan.ty), Index::ZERO, Block::new());
+        for &Feed { position, ref view, lines, map, has_edge } in feeds {
             let (side, axes) = (position.min(1), &self.product.factors[position].piece.axes);
-            let [width, deep] = self.plan.extents(side);
-            let outers = (0..width).step_by(view.map.lines as usize);
-            let boxes = (0..deep)
-                .step_by(line(self.plan.ty) as usize)
-                .flat_map(|depth| outers.clone().map(move |it| [it, depth]));
-            for (number, [outer, depth]) in (0..).zip(boxes) {
-                let point = vec![
-                    (axes[0][0].0, &corner.start[side] + outer),
-                    (axes[1][0].0, self.depth(corner, step) + depth),
-                ];
-                let (values, whole) = coordinates(view, [&corner.batch, &point], out);
-                let op = match self.plan.pair == Some(side) {
-                    true => TileOp::CopyBoxToPair { map, by: number % 2 },
-                    false => TileOp::CopyBox { map },
+            let ([width, deep], room) = (self.plan.extents(side), &self.product.extents()[side] - &corner.start[side]);
+            let fetched = if has_edge { room.minimum(&width.into()).maximum(&Index::ZERO) } else { width.into() };
+            bytes = bytes + fetched * deep * self.plan.ty.bytes() as i128;
+            for (number, outer) in (0..).zip((0..width).step_by(lines as usize)) {
+                let out = &mut Writer::new(out.program, &mut copies, out.at);
+                let mut through = |map: u32| {
+                    let op = match self.plan.pair == Some(side) {
+                        true => TileOp::CopyBoxToPair { map, by: number % 2 },
+                        false => TileOp::CopyBox { map },
+                    };
+                    out.nested(|out| {
+                        for depth in (0..deep).step_by(line as usize) {
+                            let start = [&corner.start[side] + outer, self.depth(corner, step) + depth];
+                            let point = axes.iter().map(|axes| axes[0].0).zip(start).collect();
+                            let (values, whole) = coordinates(view, [&corner.batch, &point], out);
+                            let beside = (position - side) as i128 * width;
+                            let writes = vec![self.buffers[side].corner(stage, &(beside + outer).into(), depth), cursor.signal(stage, FULL)];
+                            out.push(StmtKind::Tile(TileStmt { values, reads: vec![whole], writes, ..TileStmt::new(op) }.into()));
+                        }
+                    })
                 };
-                let to = self.buffers[side].corner(
-                    stage,
-                    &((position - side) as i128 * width + outer).into(),
-                    depth,
-                );
-                let writes = vec![to, cursor.signal(stage, FULL)];
-                out.push(StmtKind::Tile(
-                    TileStmt { values, reads: vec![whole], writes, ..TileStmt::new(op) }.into(),
-                ));
+                let then = through(map);
+                if !has_edge {
+                    out.block.extend(then);
+                    continue;
+                }
+                let edge = through(map + 1);
+                let [condition, is_any] = [lines, 1].map(|least| out.non_negative(&room - outer - least));
+                let otherwise = out.nested(|out| out.guard(is_any, edge));
+                out.push(StmtKind::If { condition, then, otherwise });
             }
         }
+        cursor.announce(bytes, stage, out);
+        out.block.extend(copies);
     }
 }

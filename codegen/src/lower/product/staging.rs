@@ -42,7 +42,7 @@ impl<'a> Kernel<'a> {
         let (ty, map) = (outlet.value.ty(), shape.maps.len() as u32);
         outlet.view.take_if(|_| self.plan.tile[1] < line(ty));
         shape.maps.extend(
-            outlet.view.iter().map(|view| TensorMap { lines: ROWS as u32, ..view.map.clone() }),
+            outlet.view.iter().map(|view| TensorMap { lines: ROWS.into(), ..view.map.clone() }),
         );
         let buffer = Buffer::swizzled(
             "results",

@@ -59,6 +59,15 @@ pub fn tile_op(op: TileOp, out: &mut Writer<'_>) {
     out.push(StmtKind::Tile(TileStmt::new(op).into()));
 }
 
+/// Has one lane of the warp run `code`.
+pub fn by_one_lane(code: Block, out: &mut Writer<'_>) {
+    let is_chosen = out.program.new_var(Type::Bool);
+    out.push(StmtKind::Tile(
+        TileStmt { results: vec![is_chosen], ..TileStmt::new(TileOp::Elect) }.into(),
+    ));
+    out.guard(is_chosen.into(), code);
+}
+
 pub fn shuffle(mode: ShuffleMode, value: Value, lane: i128, out: &mut Writer<'_>) -> Value {
     let var = out.program.new_var(value.ty());
     out.push(StmtKind::Shuffle { var, mode, value, lane: lane.into() });

@@ -10,11 +10,12 @@ use crate::raise::contraction::piece::divide;
 pub const FULL: i128 = 0;
 pub const EMPTY: i128 = 1;
 
-/// A warp's way round the stages. It counts over two rounds, which gives the signals' parity.
+/// A warp's way round the stages.
 pub struct Cursor {
     pub signals: ArrayId,
     stages: i128,
-    count: Access,
+    /// The present stage, and the parity of the round.
+    place: [Access; 2],
     /// Whether a stage is empty only once it is so in both blocks of a pair.
     in_pair: bool,
 }
@@ -34,7 +35,7 @@ impl Cursor {
         Self {
             signals: signals(&arrivals, is_first, out),
             stages,
-            count: counter("step", out),
+            place: ["stage", "round"].map(|name| counter(name, out)),
             in_pair,
         }
     }
@@ -43,32 +44,44 @@ impl Cursor {
         Access { array: self.signals, index: vec![stage * 2 + which] }
     }
 
-    /// The round and the stage of the step so many back.
-    fn position(&self, back: i128, out: &mut Writer<'_>) -> [Index; 2] {
-        let count =
-            Index::from(out.load(self.count.clone())).minimum(&(2 * self.stages - 1).into());
-        divide(count + back * (self.stages - 1), self.stages.into(), Type::U32, out)
+    /// The mask changes no value, but tells the emitter how wide it is.
+    fn stage(&self, out: &mut Writer<'_>) -> Value {
+        let stage = out.load(self.place[0].clone());
+        out.op(
+            Type::U32,
+            Op::And,
+            &[stage, word((self.stages as u32).next_power_of_two() as i128 - 1)],
+        )
     }
 
     pub fn advance(&self, out: &mut Writer<'_>) {
-        let [count, one, end] = [out.load(self.count.clone()), word(1), word(2 * self.stages)];
-        let next = out.op(Type::U32, Op::Add, &[count, one]);
-        let wraps = out.op(Type::Bool, Op::Eq, &[next, end]);
-        let next = out.op(Type::U32, Op::Select, &[wraps, word(0), next]);
-        out.store(self.count.clone(), next);
+        let [stage, round] = self.place.clone().map(|it| out.load(it));
+        let [next, other] = [(Op::Add, stage), (Op::Xor, round)]
+            .map(|(op, it)| out.op(Type::U32, op, &[it, word(1)]));
+        let wraps = out.op(Type::Bool, Op::Eq, &[next, word(self.stages)]);
+        for (to, choices) in self.place.iter().zip([[wraps, word(0), next], [wraps, other, round]])
+        {
+            let value = out.op(Type::U32, Op::Select, &choices);
+            out.store(to.clone(), value);
+        }
     }
 
     /// Passes over steps that other warps take.
     pub fn skip(&self, steps: Index, out: &mut Writer<'_>) {
-        let count = Index::from(out.load(self.count.clone())) + steps;
-        let next = out.index(Type::U32, count.floor_mod(&(2 * self.stages).into()));
-        out.store(self.count.clone(), next);
+        let [stage, round] = self.place.clone().map(|it| Index::from(out.load(it)));
+        let count = (stage + steps.floor_mod(&(2 * self.stages).into())).maximum(&Index::ZERO);
+        let [rounds, stage] = divide(count, self.stages.into(), Type::U32, out);
+        for (to, value) in self.place.iter().zip([stage, (round + rounds).floor_mod(&2.into())]) {
+            let value = out.index(Type::U32, value);
+            out.store(to.clone(), value);
+        }
     }
 
     /// Waits until the present stage is full or empty, and gives it.
     pub fn wait(&self, which: i128, out: &mut Writer<'_>) -> Index {
-        let [round, stage] = self.position(0, out);
-        wait(self.signal(&stage, which), if which == FULL { round } else { -round + 1 }, out);
+        let (stage, round) = (Index::from(self.stage(out)), out.load(self.place[1].clone()));
+        let parity = out.op(Type::U32, Op::Xor, &[round, word((which == EMPTY).into())]);
+        wait(self.signal(&stage, which), parity.into(), out);
         stage
     }
 
@@ -76,9 +89,18 @@ impl Cursor {
         touch(op, self.signal(stage, which), out)
     }
 
+    /// Arrives at a stage's first signal, and says how many bytes will fill it.
+    pub fn announce(&self, bytes: Index, stage: &Index, out: &mut Writer<'_>) {
+        let (values, writes) = (vec![out.index(Type::U32, bytes)], vec![self.signal(stage, FULL)]);
+        out.push(StmtKind::Tile(TileStmt { values, writes, ..TileStmt::new(TileOp::Arrive { bytes: 0 }) }.into()));
+    }
+
     /// Hands back the stage of the step before, if `speaks`.
     pub fn release(&self, speaks: Value, out: &mut Writer<'_>) {
-        let [_, stage] = self.position(1, out);
+        let present = Index::from(self.stage(out));
+        let is_first = out.non_negative(-&present);
+        let choices = [is_first, word(self.stages - 1), out.index(Type::U32, present - 1)];
+        let stage = Index::from(out.op(Type::U32, Op::Select, &choices));
         let op = if self.in_pair { TileOp::ArriveInPair } else { TileOp::Arrive { bytes: 0 } };
         let arrive = out.nested(|out| self.touch(op, &stage, EMPTY, out));
         out.guard(speaks, arrive);

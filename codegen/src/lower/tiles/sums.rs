@@ -41,6 +41,17 @@ impl<T> Sums<T> {
     }
 }
 
+impl Sums<Access> {
+    /// Loads the sums, and stores what `work` makes of them.
+    pub fn change(&self, out: &mut Writer<'_>, work: impl FnOnce(&mut Sums<Value>, &mut Writer<'_>)) {
+        let mut values = self.map(|cell| out.load(cell.clone()));
+        work(&mut values, out);
+        for (cell, &value) in self.cells.iter().flatten().zip(values.cells.iter().flatten()) {
+            out.store(cell.clone(), value);
+        }
+    }
+}
+
 /// Appends `op` with the sums after its other values, and makes its results the sums.
 pub fn update(mut tile: TileStmt, sums: Vec<&mut Value>, out: &mut Writer<'_>) {
     for sum in sums {

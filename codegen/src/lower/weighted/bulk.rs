@@ -71,7 +71,7 @@ impl Kernel<'_> {
                 out.program,
             );
             let cursor = Cursor::new(plan.stages, [1, plan.warps], false, is_first, out);
-            Feed { buffer, cursor, map: TensorMap { lines: height as u32, ..map }, corner, boxes }
+            Feed { buffer, cursor, map: TensorMap { lines: height.into(), ..map }, corner, boxes }
         });
         out.push(StmtKind::Barrier);
 

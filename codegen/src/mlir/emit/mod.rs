@@ -83,6 +83,8 @@ enum Computed {
     Index(Index, Width),
     /// The address of an array.
     Start(ArrayId),
+    /// That of a stage of swizzled tiles, as a group multiply takes it.
+    Stage(ArrayId, Index),
 }
 
 struct Emitter<'a> {

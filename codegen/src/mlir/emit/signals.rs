@@ -14,11 +14,11 @@ impl Emitter<'_> {
                 let arrivals = self.integer(arrivals.into(), WORD);
                 emit!(self, "nvvm.mbarrier.init {}, {arrivals} : {SHARED}, i32", writes[0]);
             }
-            TileOp::Arrive { bytes: 0 } => {
+            TileOp::Arrive { bytes: 0 } if values.is_empty() => {
                 emit!(self, "nvvm.mbarrier.arrive {} : {SHARED}", writes[0])
             }
             TileOp::Arrive { bytes } => {
-                let bytes = self.integer(bytes.into(), WORD);
+                let bytes = values.first().copied().unwrap_or_else(|| self.integer(bytes.into(), WORD));
                 emit!(
                     self,
                     "nvvm.mbarrier.arrive.expect_tx {}, {bytes} : {SHARED}, i32",

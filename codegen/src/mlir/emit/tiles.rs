@@ -3,7 +3,8 @@
 use nestrel_dsl::ir::*;
 
 use super::integers::Width;
-use super::{Emitter, Held, Ssa, emit, list, op};
+use super::{Computed, Emitter, Held, Ssa, emit, list, op};
+use crate::analysis::layout::{element_at, offset};
 
 pub const SHARED: &str = "!llvm.ptr<3>";
 pub const WORD: Width = Width::Bits(32);
@@ -53,11 +54,9 @@ impl Emitter<'_> {
             }
             TileOp::WarpMultiply { factors } => self.warp_multiply(factors, &values, &tile.results),
             TileOp::BeginMultiplies => emit!(self, "nvvm.wgmma.fence.aligned"),
-            TileOp::GroupMultiply { transposed } => {
-                self.group_multiply(tile, transposed, &reads, &values)
-            }
+            TileOp::GroupMultiply { transposed } => self.group_multiply(tile, transposed, &values),
             TileOp::HeldMultiply { transposed } => {
-                let right = self.descriptor(reads[0], transposed);
+                let right = self.descriptor(&tile.reads[0], transposed);
                 self.held_multiply(element, &values, (right, transposed), &tile.results)
             }
             TileOp::CommitMultiplies => emit!(self, "nvvm.wgmma.commit.group.sync.aligned"),
@@ -80,6 +79,10 @@ impl Emitter<'_> {
                 emit!(self, "nvvm.setmaxregister {way} {count}")
             }
             TileOp::MeetWarp => self.meet_warp(),
+            TileOp::Elect => {
+                let is_chosen = op!(self, "nvvm.elect.sync -> i1");
+                self.vars.insert(tile.results[0], Held::Machine(is_chosen));
+            }
             TileOp::LetNextStart => emit!(self, "nvvm.griddepcontrol launch_dependents"),
             TileOp::AwaitEarlier | TileOp::AwaitAnyEarlier => {
                 emit!(self, "nvvm.griddepcontrol wait")
@@ -98,14 +101,8 @@ impl Emitter<'_> {
         emit!(self, "nvvm.fence.proxy {{{kind}}}");
     }
 
-    fn group_multiply(
-        &mut self,
-        tile: &TileStmt,
-        transposed: [bool; 2],
-        reads: &[Ssa],
-        values: &[Ssa],
-    ) {
-        let [left, right] = [0, 1].map(|side| self.descriptor(reads[side], transposed[side]));
+    fn group_multiply(&mut self, tile: &TileStmt, transposed: [bool; 2], values: &[Ssa]) {
+        let [left, right] = [0, 1].map(|side| self.descriptor(&tile.reads[side], transposed[side]));
         let types = [0, 1].map(|side| self.program[tile.reads[side].array].ty);
         let ([a, b], ty) = (types.map(factor_name), self.record_type(&tile.results));
         let mut sums = op!(self, "llvm.mlir.poison : {ty}");
@@ -216,15 +213,24 @@ impl Emitter<'_> {
 
     /// How a group multiply names a swizzled tile: its address, the distance between its panels,
     /// and that between its groups of eight lines, all in 16 bytes.
-    fn descriptor(&mut self, tile: Ssa, transposed: bool) -> Ssa {
+    fn descriptor(&mut self, tile: &Access, transposed: bool) -> Ssa {
         const SWIZZLED: i128 = 1 << 62;
+        let (at, bytes) = (offset(tile, self.program), self.program[tile.array].ty.bytes() as i128);
+        // The tiles of a stage differ by constants, so each costs one addition.
+        let stage = self.cached(Computed::Stage(tile.array, at.without_constant()), |this| {
+            let start = this.pointer(&element_at(tile.array, at.without_constant(), this.program));
+            let [shift, bits] = [4, 0x3fff].map(|value| this.integer(value, WORD));
+            let address = op!(this, "llvm.ptrtoint {start} : {SHARED} to i32");
+            let address = op!(this, "arith.shrui {address}, {shift} : i32");
+            op!(this, "arith.andi {address}, {bits} : i32")
+        });
         let panel = if transposed { LINE * LINE / 8 } else { 1 };
-        let fixed = self.integer(SWIZZLED | LINE << 32 | panel << 16, Width::Bits(64));
-        let [shift, bits] = [4, 0x3fff].map(|value| self.integer(value, WORD));
-        let address = op!(self, "llvm.ptrtoint {tile} : {SHARED} to i32");
-        let address = op!(self, "arith.shrui {address}, {shift} : i32");
-        let address = op!(self, "arith.andi {address}, {bits} : i32");
-        let address = self.resize(address, WORD, Width::Bits(64), false);
-        op!(self, "arith.ori {address}, {fixed} : i64")
+        let further = self.integer((panel << 16) + at.constant_part() * bytes / 16, WORD);
+        let low = op!(self, "arith.addi {stage}, {further} : i32");
+        let high = self.integer(SWIZZLED >> 32 | LINE, WORD);
+        op!(
+            self,
+            "llvm.inline_asm \"mov.b64 $0, {{$1, $2}};\", \"=l,r,r\" {low}, {high} : (i32, i32) -> i64"
+        )
     }
 }

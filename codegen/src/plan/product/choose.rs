@@ -46,7 +46,9 @@ pub fn plans(model: &Model, facts: &Facts, context: &mut Context) -> Vec<Plan> {
     };
     let mut options: Vec<Plan> = Vec::new();
     for (plan, _) in model.ranked(&model.likely) {
-        if options.len() < QUICKEST || options.iter().all(|other| kind(other) != kind(&plan)) {
+        if options.len() < std::env::var("QUICKEST").map_or(QUICKEST, |it| it.parse().unwrap())
+            || options.iter().all(|other| kind(other) != kind(&plan))
+        {
             options.push(plan);
         }
     }

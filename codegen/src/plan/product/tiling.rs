@@ -188,7 +188,8 @@ impl Brief<'_> {
             for (pair, slices) in
                 pairs.chain([None]).flat_map(|pair| slices.iter().map(move |it| (pair, it)))
             {
-                let step = if self.rights > 1 && routes[1].lies == OUTER { LINE } else { 16 };
+                // The engine takes twice as long over a line that does not start where one of the cache does.
+ let step = if routes[1].lies == OUTER { LINE } else { 16 };
                 let shapes = (step..=256 / self.rights).step_by(step as usize).map(|columns| {
                     let tile = [rows, columns, slices * line(self.ty)];
                     Plan { tile, warps: [warps, 1], teams, pair, resident, ..base }
@@ -214,7 +215,9 @@ impl Brief<'_> {
             [_, two] => two,
         };
         let least = if plan.routes.iter().any(|route| route.way == Way::Registers) { 2 } else { 3 };
-        let has_registers = plan.registers()[0] >= plan.held() + (plan.held() / 2 + 24).min(48);
+        let has_registers = plan.registers()[0] >= plan.held() + (plan.held() / 2 + 24).min(48)
+            // `ptxas` holds each instruction to the registers that a thread starts with.
+            && plan.registers()[2] >= plan.tile[1] * plan.rights / 2 + 32;
         (plan.stages >= least && has_registers && plan.can_copy()).then_some(plan)
     }
 }

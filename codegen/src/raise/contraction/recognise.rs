@@ -26,12 +26,40 @@ pub fn product(
     program: &mut Program,
     facts: &mut Facts,
 ) -> Option<Product> {
-    [take_apart, in_groups].into_iter().find_map(|read| {
+    [take_apart, in_groups, with_sunk_bounds].into_iter().find_map(|read| {
         let mark = facts.mark();
         let product = read(stmt, mixes, program, facts);
         facts.leave(mark);
         product
     })
+}
+
+/// A band whose innermost body starts by loading what depends only on its first counter.
+fn with_sunk_bounds(
+    stmt: &Stmt,
+    mixes: bool,
+    program: &mut Program,
+    facts: &mut Facts,
+) -> Option<Product> {
+    let loops = Some(free_band(stmt)).filter(|loops| loops.len() > 2)?;
+    let (mut inner, mut bounds) =
+        (BTreeSet::from_iter(loops[1..].iter().map(|each| each.var)), Block::new());
+    let mut body = loops[loops.len() - 1].body.clone();
+    let leading = body
+        .iter()
+        .take_while(|it| matches!(it.kind, StmtKind::Let { .. } | StmtKind::Load { .. }))
+        .count();
+    bounds.extend(body.extract_if(..leading, |stmt| {
+        let Effects { uses, defines, .. } = Effects::of_stmt(stmt, program);
+        let is_outer = uses.is_disjoint(&inner);
+        inner.extend(defines.into_iter().filter(|_| !is_outer));
+        is_outer
+    }));
+    let is_whole = loops.iter().all(|each| !each.count.mentions(loops[0].var));
+    (is_whole && !bounds.is_empty()).then_some(())?;
+    let around = |body, each: &Loop| StmtKind::For(Loop { body, ..each.clone() }).at(stmt.at);
+    bounds.extend(loops[1..].iter().rev().fold(body, |body, each| vec![around(body, each)]));
+    in_groups(&around(bounds, loops[0]), mixes, program, facts)
 }
 
 /// A band whose points each work out some bounds, from what the nest leaves alone, and run a product.
