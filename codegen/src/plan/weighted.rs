@@ -128,7 +128,13 @@ impl Lines {
         let axes =
             vec![(self.pitch.clone(), Index::ONE), (count.filter(|_| fits)?, self.pitch.clone())];
         Some((
-            TensorMap { array: self.array, offset: Index::ZERO, axes, lines: Index::ZERO, rounds: false },
+            TensorMap {
+                array: self.array,
+                offset: Index::ZERO,
+                axes,
+                lines: Index::ZERO,
+                rounds: false,
+            },
             [within, line],
         ))
     }

@@ -162,9 +162,7 @@ impl TileStmt {
                 HeldMultiply { .. } => [sums, if values == 4 { 4 } else { 4 + sums }, 1, 0],
                 AwaitMultiplies { .. } => [values, values, 0, 0],
                 Arrive { .. } => [0, values.min(1), 0, 1],
- InitSignal { .. } | ArriveAfterCopies | ArriveInPair => {
-                    [0, 0, 0, 1]
-                }
+                InitSignal { .. } | ArriveAfterCopies | ArriveInPair => [0, 0, 0, 1],
                 AwaitSignal => [0, 1, 1, 0],
                 CopyBox { .. } | CopyBoxToPair { .. } => {
                     [0, values.clamp(2, TensorMap::MAX_AXES), 1, 2]

@@ -65,7 +65,8 @@ impl MapPlan {
     pub fn new<E>(map: &TensorMap, with: &mut Assembler<'_, E>) -> Self {
         let axes = map.axes.iter().map(|(extent, stride)| (with.poly(extent), with.poly(stride)));
         let axes = axes.collect();
-        let (lines, rounds, element) = (with.poly(&map.lines), map.rounds, with.program[map.array].ty);
+        let (lines, rounds, element) =
+            (with.poly(&map.lines), map.rounds, with.program[map.array].ty);
         Self {
             slot: with.slot(map.array),
             offset: with.poly(&map.offset),

@@ -154,7 +154,8 @@ impl<'m> Signals<'m> {
                 self.find(place, registers)?.copy_box(tile, &maps[map as usize], registers, on)
             }
             TileOp::Arrive { bytes } => {
-                let bytes = tile.values.first().map_or(bytes, |&value| registers[value as usize] as u32);
+                let bytes =
+                    tile.values.first().map_or(bytes, |&value| registers[value as usize] as u32);
                 self.find(place, registers)?.arrive(1, bytes, on)
             }
             TileOp::ArriveInPair => self.find(place, registers)?.arrive(2, 0, on),

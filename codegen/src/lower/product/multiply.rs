@@ -89,7 +89,13 @@ impl Kernel<'_> {
     }
 
     /// Adds the terms of a stage by threads. So much `room` is left of the depth from its start.
-    pub fn by_threads(&self, sums: &Sums<Access>, stage: &Index, room: &Index, out: &mut Writer<'_>) {
+    pub fn by_threads(
+        &self,
+        sums: &Sums<Access>,
+        stage: &Index,
+        room: &Index,
+        out: &mut Writer<'_>,
+    ) {
         let depth = self.plan.tile[2];
         let then = out.nested(|out| {
             sums.change(out, |sums, out| {

@@ -9,8 +9,8 @@ use crate::lower::tiles::signals::{Cursor, EMPTY, FULL};
 use crate::lower::tiles::{by_one_lane, tile_op};
 use crate::plan::product::factor::{DEPTH, Way, box_view};
 use crate::plan::product::tiling::{GROUP, Plan};
-use crate::raise::contraction::Product;
 use crate::plan::product::view::View;
+use crate::raise::contraction::Product;
 use crate::raise::contraction::piece::{Point, renaming};
 
 /// A factor that the copy engine fetches.
@@ -55,15 +55,23 @@ impl Kernel<'_> {
             .filter(|&it| self.plan.routes[it.min(1)].way == Way::Boxes);
         let feed = |position: usize| {
             let (side, along) = (position.min(1), self.buffers[position.min(1)].along);
-            let Some(view) = box_view(self.product, position, along, program, self.facts)
-            else {
+            let Some(view) = box_view(self.product, position, along, program, self.facts) else {
                 unreachable!("the route is offered only for factors that the copy engine can fetch")
             };
             let halves = if self.plan.pair == Some(side) { 2 } else { 1 };
-            let (lines, map) = (if along == DEPTH { self.plan.tile[side] / halves } else { LINE }, maps.len() as u32);
-            let (extent, has_edge) = (&self.product.extents()[side], !view.runs_on && trims_edge(self.product, side, along, self.plan));
+            let (lines, map) = (
+                if along == DEPTH { self.plan.tile[side] / halves } else { LINE },
+                maps.len() as u32,
+            );
+            let (extent, has_edge) = (
+                &self.product.extents()[side],
+                !view.runs_on && trims_edge(self.product, side, along, self.plan),
+            );
             maps.push(TensorMap { lines: lines.into(), ..view.map.clone() });
-            maps.extend(has_edge.then(|| TensorMap { lines: (extent - 1).floor_mod(&lines.into()) + 1, ..view.map.clone() }));
+            maps.extend(has_edge.then(|| TensorMap {
+                lines: (extent - 1).floor_mod(&lines.into()) + 1,
+                ..view.map.clone()
+            }));
             Feed { position, view, lines, map, has_edge }
         };
         in_boxes.map(feed).collect()
@@ -126,8 +134,13 @@ impl Kernel<'_> {
         let (line, mut bytes, mut copies) = (line(self.plan.ty), Index::ZERO, Block::new());
         for &Feed { position, ref view, lines, map, has_edge } in feeds {
             let (side, axes) = (position.min(1), &self.product.factors[position].piece.axes);
-            let ([width, deep], room) = (self.plan.extents(side), &self.product.extents()[side] - &corner.start[side]);
-            let fetched = if has_edge { room.minimum(&width.into()).maximum(&Index::ZERO) } else { width.into() };
+            let ([width, deep], room) =
+                (self.plan.extents(side), &self.product.extents()[side] - &corner.start[side]);
+            let fetched = if has_edge {
+                room.minimum(&width.into()).maximum(&Index::ZERO)
+            } else {
+                width.into()
+            };
             bytes = bytes + fetched * deep * self.plan.ty.bytes() as i128;
             for (number, outer) in (0..).zip((0..width).step_by(lines as usize)) {
                 let out = &mut Writer::new(out.program, &mut copies, out.at);
@@ -138,12 +151,24 @@ impl Kernel<'_> {
                     };
                     out.nested(|out| {
                         for depth in (0..deep).step_by(line as usize) {
-                            let start = [&corner.start[side] + outer, self.depth(corner, step) + depth];
+                            let start =
+                                [&corner.start[side] + outer, self.depth(corner, step) + depth];
                             let point = axes.iter().map(|axes| axes[0].0).zip(start).collect();
                             let (values, whole) = coordinates(view, [&corner.batch, &point], out);
                             let beside = (position - side) as i128 * width;
-                            let writes = vec![self.buffers[side].corner(stage, &(beside + outer).into(), depth), cursor.signal(stage, FULL)];
-                            out.push(StmtKind::Tile(TileStmt { values, reads: vec![whole], writes, ..TileStmt::new(op) }.into()));
+                            let writes = vec![
+                                self.buffers[side].corner(stage, &(beside + outer).into(), depth),
+                                cursor.signal(stage, FULL),
+                            ];
+                            out.push(StmtKind::Tile(
+                                TileStmt {
+                                    values,
+                                    reads: vec![whole],
+                                    writes,
+                                    ..TileStmt::new(op)
+                                }
+                                .into(),
+                            ));
                         }
                     })
                 };
@@ -153,7 +178,8 @@ impl Kernel<'_> {
                     continue;
                 }
                 let edge = through(map + 1);
-                let [condition, is_any] = [lines, 1].map(|least| out.non_negative(&room - outer - least));
+                let [condition, is_any] =
+                    [lines, 1].map(|least| out.non_negative(&room - outer - least));
                 let otherwise = out.nested(|out| out.guard(is_any, edge));
                 out.push(StmtKind::If { condition, then, otherwise });
             }

@@ -34,7 +34,8 @@ impl Kernel<'_> {
         if self.plan.unit == Unit::Thread {
             out.repeat("step", self.steps(), Mapping::Serial, |out, step| {
                 meet(out);
-                let (stage, room) = (stage_of(&step, out), &self.product.extents()[2] - self.depth(corner, &step));
+                let (stage, room) =
+                    (stage_of(&step, out), &self.product.extents()[2] - self.depth(corner, &step));
                 fetch(&step + ahead, out);
                 self.by_threads(&sums, &stage, &room, out);
             });
@@ -42,11 +43,15 @@ impl Kernel<'_> {
             // A warp reads each slice's fragments while it multiplies the last one's, across steps too.
             meet(out);
             let first = self.fragments(&Index::ZERO, 0, out);
-            let cells: Vec<_> = first.iter().map(|it| out.scalar("fragment", it.ty(), Space::Private)).collect();
-            let keep = |values: Vec<Value>, out: &mut Writer<'_>| cells.iter().zip(values).for_each(|(to, it)| out.store(to.clone(), it));
+            let cells: Vec<_> =
+                first.iter().map(|it| out.scalar("fragment", it.ty(), Space::Private)).collect();
+            let keep = |values: Vec<Value>, out: &mut Writer<'_>| {
+                cells.iter().zip(values).for_each(|(to, it)| out.store(to.clone(), it))
+            };
             keep(first, out);
             out.repeat("step", self.steps(), Mapping::Serial, |out, step| {
-                let (stage, slice) = (stage_of(&step, out), 8 * (4 / self.plan.ty.bytes()).max(1) as i128);
+                let (stage, slice) =
+                    (stage_of(&step, out), 8 * (4 / self.plan.ty.bytes()).max(1) as i128);
                 let mut next: Vec<_> = cells.iter().map(|cell| out.load(cell.clone())).collect();
                 sums.change(out, |sums, out| {
                     for k in (slice..=self.plan.tile[2]).step_by(slice as usize) {

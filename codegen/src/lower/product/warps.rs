@@ -12,15 +12,29 @@ impl Kernel<'_> {
     /// A lane's parts of the left factor from the depth `k` on, and then those of the right one.
     pub fn fragments(&self, stage: &Index, k: i128, out: &mut Writer<'_>) -> Vec<Value> {
         let start = self.warp_start(out);
-        let offsets = |side: usize| (0..self.plan.tile[side] / self.plan.warps[side]).step_by(16).map(move |it| (side, it));
-        (0..2).flat_map(offsets).flat_map(|(side, offset)| self.fragment(side, stage, &start[side] + offset, k, out)).collect()
+        let offsets = |side: usize| {
+            (0..self.plan.tile[side] / self.plan.warps[side]).step_by(16).map(move |it| (side, it))
+        };
+        (0..2)
+            .flat_map(offsets)
+            .flat_map(|(side, offset)| self.fragment(side, stage, &start[side] + offset, k, out))
+            .collect()
     }
 
     /// Four parts of 16 rows or columns, in the order in which a multiply needs them in its registers.
-    fn fragment(&self, side: usize, stage: &Index, outer: Index, k: i128, out: &mut Writer<'_>) -> Vec<Value> {
+    fn fragment(
+        &self,
+        side: usize,
+        stage: &Index,
+        outer: Index,
+        k: i128,
+        out: &mut Writer<'_>,
+    ) -> Vec<Value> {
         if !self.plan.is_swizzled() {
             let [line, part] = self.digits(&self.lane, 4, out);
-            let position = |at: i128| [&outer + &line + (at >> side) % 2 * 8, &part + k + (at >> (1 - side)) % 2 * 4];
+            let position = |at: i128| {
+                [&outer + &line + (at >> side) % 2 * 8, &part + k + (at >> (1 - side)) % 2 * 4]
+            };
             return (0..4).map(|at| self.read(side, stage, position(at).each_ref(), out)).collect();
         }
         let (buffer, [matrix, line]) = (&self.buffers[side], self.digits(&self.lane, 8, out));

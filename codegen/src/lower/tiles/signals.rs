@@ -92,7 +92,9 @@ impl Cursor {
     /// Arrives at a stage's first signal, and says how many bytes will fill it.
     pub fn announce(&self, bytes: Index, stage: &Index, out: &mut Writer<'_>) {
         let (values, writes) = (vec![out.index(Type::U32, bytes)], vec![self.signal(stage, FULL)]);
-        out.push(StmtKind::Tile(TileStmt { values, writes, ..TileStmt::new(TileOp::Arrive { bytes: 0 }) }.into()));
+        out.push(StmtKind::Tile(
+            TileStmt { values, writes, ..TileStmt::new(TileOp::Arrive { bytes: 0 }) }.into(),
+        ));
     }
 
     /// Hands back the stage of the step before, if `speaks`.

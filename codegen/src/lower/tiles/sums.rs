@@ -43,7 +43,11 @@ impl<T> Sums<T> {
 
 impl Sums<Access> {
     /// Loads the sums, and stores what `work` makes of them.
-    pub fn change(&self, out: &mut Writer<'_>, work: impl FnOnce(&mut Sums<Value>, &mut Writer<'_>)) {
+    pub fn change(
+        &self,
+        out: &mut Writer<'_>,
+        work: impl FnOnce(&mut Sums<Value>, &mut Writer<'_>),
+    ) {
         let mut values = self.map(|cell| out.load(cell.clone()));
         work(&mut values, out);
         for (cell, &value) in self.cells.iter().flatten().zip(values.cells.iter().flatten()) {

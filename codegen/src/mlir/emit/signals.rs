@@ -18,7 +18,8 @@ impl Emitter<'_> {
                 emit!(self, "nvvm.mbarrier.arrive {} : {SHARED}", writes[0])
             }
             TileOp::Arrive { bytes } => {
-                let bytes = values.first().copied().unwrap_or_else(|| self.integer(bytes.into(), WORD));
+                let bytes =
+                    values.first().copied().unwrap_or_else(|| self.integer(bytes.into(), WORD));
                 emit!(
                     self,
                     "nvvm.mbarrier.arrive.expect_tx {}, {bytes} : {SHARED}, i32",

@@ -1,4 +1,7 @@
 //! The time that a plan takes. It is a function of the sizes, which the host can work out too.
+//!
+//! The constants for groups of warps are fitted to timings of 2,000 plans at 55 shapes on an H100. There,
+//! the plan that seems quickest takes 4% longer than the one that is, in geometric mean.
 
 use nestrel_dsl::ir::*;
 
@@ -15,10 +18,13 @@ use crate::raise::contraction::Product;
 
 /// From the start of a copy until the multiplications can use it.
 const LATENCY: f64 = MEMORY_LATENCY + 2.0 * BARRIER;
-/// The least that handing a stage to a group and back takes.
-const HANDOVER: f64 = 200.0;
-/// The share of the second cache's rate that is left when every multiprocessor asks at once.
-const CROWDED: f64 = 0.8;
+/// What handing a stage to a group and back takes: in any case, for each box, and in a pair.
+const HANDOVER: [f64; 3] = [200.0, 22.0, 60.0];
+/// What a launch takes to start and end, what pairs add to that, and a launch that starts under another.
+const START: [i128; 3] = [2800, 300, 1500];
+/// What the second cache gives all multiprocessors at once, and one, relative to what threads get of it.
+const CROWDED: f64 = 2.0;
+const ALONE: f64 = 1.22;
 /// The fewest steps in a part of the depth, the most parts, and the most sums that all parts may leave.
 const PART_STEPS: i128 = 4;
 const MAX_PARTS: i128 = 128;
@@ -169,7 +175,10 @@ impl Model {
         let bytes = |side: usize| self.sides[side].bytes * terms / number(&self.likely[2 - side]);
         let results = self.result.0 * terms / number(&self.likely[3]);
         let arithmetic = terms * each / self.lanes() / self.machine.multiprocessors;
-        LATENCY + arithmetic.max(0.5 * self.machine.streaming(bytes(0) + bytes(1) + results))
+        let bytes = bytes(0) + bytes(1) + results;
+        let moving = self.machine.streaming(bytes)
+            * if bytes > self.machine.cache_bytes { 1.2 } else { 0.5 };
+        START[0] as f64 + MEMORY_LATENCY + arithmetic.max(moving)
     }
 
     /// That of the best plan.
@@ -239,17 +248,17 @@ impl Model {
         let steps = bind(depth.ceil_div(&(plan.tile[2] * plan.parts).into()));
         let ([busy, alone], ends, lanes) =
             (self.step(plan), self.ends(plan), plan.teams * plan.resident);
-        let shown = if plan.teams > 1 { ends / 8 } else { ends / lanes };
+        let shown = if plan.teams > 1 { ends / 5 } else { ends / lanes };
         let by_work = &each * (&steps * busy + shown) + (ends - shown);
         let own = bind(by_work.maximum(&(each.ceil_div(&lanes.into()) * (steps * alone + ends))));
 
         let (results, width) = (batch * rows * columns, plan.ty.bytes() as f64);
         let [to_cache, to_memory] = [CROWDED * machine.cache_rate, machine.memory_rate]
             .map(|it| it * machine.multiprocessors);
-        let (mut cached, mut stored) =
-            (Index::ZERO, scaled(results.clone(), self.result.0 / to_memory));
-        let mut more =
-            Index::from(LATENCY as i128) + if self.has_groups { batch * 40 } else { Index::ZERO };
+        let mut cached = scaled(results.clone(), 2.3 * self.result.0 / to_cache);
+        let mut stored = scaled(results.clone(), self.result.0 / to_memory);
+        let mut more = Index::from(START[0] + if plan.pair.is_some() { START[1] } else { 0 })
+            + if self.has_groups { batch * 40 } else { Index::ZERO };
         for (side, (Side { bytes, along: lies, .. }, route)) in
             self.sides.iter().zip(plan.routes).enumerate()
         {
@@ -267,13 +276,16 @@ impl Model {
             }
         }
         if plan.parts > 1 {
-            more = more
-                + (LAUNCH as i128 + 20 * plan.parts)
-                + scaled(results * plan.parts, 8.0 / to_cache.min(2.0 * to_memory));
+            more =
+                more + (START[2] + 70 * plan.parts) + scaled(results * plan.parts, 14.0 / to_cache);
         }
-        // Limits that are close to each other add up in part.
-        let traffic = bind(cached.maximum(&stored));
-        own.maximum(&traffic).maximum(&scaled(&own + &traffic, 0.6)) + more
+        // Arrays that fit well in the cache are taken to be there. Limits that are close add up in part.
+        let (cached, stored, held) =
+            (bind(cached), bind(stored), (0.64 * machine.cache_bytes / to_memory) as i128);
+        let traffic = bind(cached.maximum(&((&stored - held) * 3).minimum(&stored)));
+        own.maximum(&traffic).maximum(&scaled(&own + &traffic, 0.6))
+            + scaled(own + cached * 6, 0.02)
+            + more
     }
 
     /// The cycles of a step on a multiprocessor that has other work, and on one that has none.
@@ -282,14 +294,34 @@ impl Model {
         let (columns, width) = (columns * plan.rights as f64, plan.ty.bytes() as f64);
         let multiplying = depth * rows / plan.rate
             * match plan.unit {
-                // A narrow tile waits for the reads of its left factor.
+                // The additions of 8-bit floats' sums are hidden only behind another group's multiplies.
                 Unit::Group => {
-                    columns.max(0.6 * (columns + SLAB as f64))
-                        * if plan.ty.is_eighth() { 1.2 } else { 1.04 }
+                    columns
+                        * match (plan.ty.is_eighth(), plan.warps[0] > 4) {
+                            (true, true) => 1.2 + 8.0 / rows,
+                            (true, false) => 1.7,
+                            (false, _) => {
+                                if rows > SLAB as f64 {
+                                    1.08
+                                } else {
+                                    1.16
+                                }
+                            }
+                        }
                 }
                 // Warps get half of Hopper's tensor cores at best, and all of another card's.
-                Unit::Warp if width < 8.0 => columns / (machine.tensor_rate / 1280.0).min(1.0),
-                _ => columns * self.term * if width == 8.0 { 64.0 } else { 128.0 } / self.lanes(),
+                Unit::Warp if width < 8.0 => columns / (machine.tensor_rate / 1200.0).min(1.0),
+                _ => {
+                    columns
+                        * self.term
+                        * if plan.unit == Unit::Thread && plan.routes[0].lies == DEPTH {
+                            1.08
+                        } else {
+                            1.0
+                        }
+                        * if width == 8.0 { 64.0 } else { 128.0 }
+                        / self.lanes()
+                }
             };
         let fetching = |side: usize| {
             let (Route { way, run, packs, .. }, Side { operations, .. }) =
@@ -303,20 +335,44 @@ impl Model {
             [rows, columns][side] * depth * each / machine.lanes
         };
         let fetching = fetching(0) + fetching(1);
-        let arriving = plan.stage_bytes() as f64 / machine.cache_rate / 1.15;
+        let arriving =
+            (rows.min(number(&self.likely[1])).max(rows / 4.0) + columns) * depth * width
+                / machine.cache_rate
+                / ALONE;
         let computes = plan.routes.iter().any(|route| route.way == Way::Registers);
-        let waiting = if computes { LATENCY } else { LATENCY / (plan.stages - 1) as f64 };
+        let waiting = 1.85 * LATENCY / if computes { 1.0 } else { (plan.stages - 1) as f64 };
         let (busy, alone) = match plan.unit {
             Unit::Group => {
-                let busy = multiplying.max(arriving).max(HANDOVER);
-                let alone =
-                    busy.max(2.0 * fetching + if computes { waiting } else { 0.0 }).max(waiting);
-                (if plan.teams > 1 { alone } else { busy.max(fetching) }, alone)
+                let boxes = |side: usize| match plan.routes[side] {
+                    Route { way: Way::Boxes, lies: DEPTH, .. } => {
+                        (plan.tile[2] / line(plan.ty)) as f64
+                    }
+                    Route { way: Way::Boxes, .. } => [rows, columns][side] / LINE as f64,
+                    _ => 0.0,
+                };
+                // Copies have to be started in time by both blocks of a pair.
+                let pairing = if plan.pair.is_some() { HANDOVER[2] + fetching / 2.0 } else { 0.0 };
+                let handing = HANDOVER[0] + HANDOVER[1] * (boxes(0) + boxes(1)) + pairing;
+                let joined = |times: [f64; 3]| {
+                    times.iter().map(|it| it.powi(4)).sum::<f64>().powf(0.25).max(arriving)
+                };
+                let alone = match computes {
+                    true => joined([multiplying, handing + 2.4 * fetching + waiting / 2.0, 0.0]),
+                    false => joined([multiplying, handing + 3.0 * fetching, waiting]),
+                };
+                (
+                    if plan.resident > 1 {
+                        joined([multiplying, handing, 1.6 * fetching])
+                    } else {
+                        alone
+                    },
+                    alone,
+                )
             }
             // With one warp for each of its four schedulers, a multiprocessor often waits.
             _ => {
                 let busy = (multiplying + fetching / 2.0).max(arriving);
-                (busy, (busy * if plan.threads() <= 128 { 1.3 } else { 1.0 }).max(waiting))
+                (busy, (busy * if plan.threads() <= 128 { 1.3 } else { 1.0 }).max(waiting / 1.85))
             }
         };
         [busy as i128, alone as i128]
@@ -328,15 +384,17 @@ impl Model {
         let computing = if plan.parts > 1 { 1.0 } else { self.epilogue } / self.machine.lanes;
         (match plan.unit {
             Unit::Group => {
-                let storing = if plan.slots == 0 {
-                    0.1
-                } else if self.result.1 {
-                    0.012 * self.result.0
-                } else {
-                    0.08
+                // Columns that fill no line are stored by the threads that hold them.
+                let rest = (plan.tile[0] * (plan.tile[1] % (128.0 / self.result.0) as i128)) as f64;
+                let storing = match (plan.slots, self.result.1) {
+                    (0, _) => 0.2 * results,
+                    (_, true) => {
+                        0.015 * self.result.0 * results + 0.14 * rest + 160.0 * rest.min(1.0)
+                    }
+                    (_, false) => 0.15 * results + 1.5 * rest,
                 };
-                2.0 * BARRIER
-                    + results * (computing * if plan.warps[0] == 4 { 1.8 } else { 1.2 } + storing)
+                BARRIER
+                    + (results * computing + storing) * if plan.warps[0] == 4 { 1.3 } else { 1.0 }
             }
             _ => 1.5 * LATENCY + results * (computing + 0.08),
         }) as i128

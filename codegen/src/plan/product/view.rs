@@ -71,6 +71,7 @@ pub fn view(
         && axes
             .iter()
             .all(|(extent, _)| is_positive(extent) && facts.range(extent).fits(Type::I32));
-    let map = TensorMap { array: access.array, offset: rest, axes, lines: Index::ZERO, rounds: false };
+    let map =
+        TensorMap { array: access.array, offset: rest, axes, lines: Index::ZERO, rounds: false };
     is_valid.then_some(View { map, corner, runs_on })
 }

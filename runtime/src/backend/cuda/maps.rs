@@ -14,7 +14,10 @@ pub fn encode(map: &MapPlan, frame: &Frame) -> Result<EncodedMap> {
         strides[axis] = stride.count(&frame.registers).wrapping_mul(bytes);
     }
     let offset = map.offset.count(&frame.registers).wrapping_mul(bytes);
-    let (sides, steps) = ([line(map.element) as u32, map.lines.count(&frame.registers) as u32, 1, 1, 1], [1; TensorMap::MAX_AXES]);
+    let (sides, steps) = (
+        [line(map.element) as u32, map.lines.count(&frame.registers) as u32, 1, 1, 1],
+        [1; TensorMap::MAX_AXES],
+    );
     let mut encoded = EncodedMap::default();
     // SAFETY: each list has an entry for every axis, and the call only writes `encoded`.
     unsafe {
