@@ -13,7 +13,7 @@ const fn program(
     tolerance: f64,
     prepare: crate::catalogue::Prepare,
 ) -> Program {
-    Program { variants: &[Variant::Saved], ..Program::new(name, 0.85, tolerance, prepare) }
+    Program { variants: &[Variant::Saved], ..Program::new(name, 0.7, tolerance, prepare) }
 }
 
 pub const PROGRAMS: &[Program] = &[

@@ -102,7 +102,9 @@ pub fn times(program: &mut Program, context: &mut Context) -> Result<()> {
         notes.explanation.serial_loops.iter().any(|it| it.dependence.contains("#[serial]"));
     // The bound keeps the arrays on chip between time steps, which no schedule can.
     let takes_steps = slowest.times > 1.5 && slowest.limit == Limit::Memory;
-    if estimated > MAX_SLOWDOWN * least && notes.warnings.is_empty() && !is_asked && !takes_steps {
+    // Tiles are quick, whatever is guessed of how many of them data asks for.
+    let is_excused = is_asked || takes_steps || slowest.tally.multiplications > 0.0;
+    if estimated > MAX_SLOWDOWN * least && notes.warnings.is_empty() && !is_excused {
         let cause = cause(slowest, program, context);
         let (name, slowdown) = (&program.signature.name, estimated / least);
         context.notes.warnings.push(format!(

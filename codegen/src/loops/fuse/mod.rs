@@ -36,6 +36,11 @@ const ROUND_TRIP: f64 = 64.0;
 const LOAD: f64 = 3.0;
 /// The most iterations of serial loops that may stand around a producer with loops of its own.
 const MAX_WINDOW: f64 = 16.0;
+/// The most statements that unpack an element, the rows that share it in a product's tile, and the bytes
+/// from which an unpacked array would go through memory.
+const MAX_UNPACKING: usize = 16;
+const TILE_ROWS: f64 = 64.0;
+const LARGE: f64 = 16e6;
 /// Fusing one nest can let an earlier one follow, as the zeros around a padded copy do.
 const MAX_ROUNDS: usize = 4;
 
@@ -192,7 +197,24 @@ impl Producer {
             && (sites == 0 || !is_sparse)
             && (sites == 0 || size(&self.body) <= MAX_PRODUCER)
             && (window <= MAX_WINDOW || !contains(&self.body, &is_loop))
-            && (is_free || repeated * cost <= ROUND_TRIP)
+            && (is_free || repeated * cost <= ROUND_TRIP || self.unpacks(repeated, program, facts))
+    }
+
+    /// Whether it widens a much smaller array for a few passes over it. The tiles of a product take
+    /// those together, and compute each element once.
+    fn unpacks(&self, repeated: f64, program: &Program, facts: &Facts) -> bool {
+        let bytes = |array: &ArrayId| {
+            facts.estimate(&program[*array].element_count()) * program[*array].ty.bytes() as f64
+        };
+        let is_light = size(&self.body) <= MAX_UNPACKING && !contains(&self.body, &is_loop);
+        let (from, to) = (self.inputs.iter().map(bytes).sum::<f64>(), bytes(&self.target.array));
+        let is_factor =
+            program[self.target.array].ty.is_half() && program[self.target.array].rank() > 1;
+        is_factor
+            && is_light
+            && repeated <= TILE_ROWS
+            && to >= LARGE
+            && (to / 8.0..=to / 1.5).contains(&from)
     }
 
     /// The most iterations of serial loops around any read.

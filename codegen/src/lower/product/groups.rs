@@ -67,10 +67,11 @@ impl Kernel<'_> {
         let [summing, fetching, even] = plan.registers();
         let (registers, producers) = (
             (summing > even).then_some([fetching, summing]),
-            if plan.copiers() > 0 { 4 } else { 1 },
+            if plan.copiers() > 0 { 4 * plan.feeders } else { 1 },
         );
         specialise(&self.warp, [producers, plan.consumers()], [producer, consumer], registers, out);
-        shape.threads += WARP * if registers.is_some() { 4 } else { producers as u32 };
+        shape.threads +=
+            WARP * if registers.is_some() { 4 * plan.feeders } else { producers } as u32;
     }
 
     fn consume(

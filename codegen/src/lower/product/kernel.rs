@@ -83,7 +83,7 @@ pub fn launch(
         maps: Vec::new(),
     };
     if plan.unit == Unit::Group {
-        kernel.warp = uniform(&kernel.warp, plan.consumers() + 3, &mut out);
+        kernel.warp = uniform(&kernel.warp, plan.consumers() + 4 * plan.feeders - 1, &mut out);
         kernel.in_groups(&mut shape, &mut out);
     } else if product.groups.is_some() {
         kernel.for_each_tile(&mut out, &|corner, out| {

@@ -4,6 +4,7 @@ use nestrel_dsl::ir::*;
 
 use super::Host;
 use super::epilogue::are_finite;
+use crate::edit::jam::lockstep;
 use crate::edit::{Renaming, Writer};
 use crate::plan::product::factor::value;
 use crate::raise::contraction::Product;
@@ -20,34 +21,25 @@ impl Host<'_> {
         let element = |batch: &Axes, [rows, columns]: &[Axes; 2]| {
             position(&[&batch[..], rows].concat()) * &pitch + position(columns)
         };
+        let mut axes = [&product.batch[..], &product.epilogue.axes.concat()].concat();
         let body = self.out.nested(|out| {
             let at = element(&product.batch, &product.epilogue.axes);
-            let loaded: Vec<_> = (0..parts)
-                .map(|part| out.load(Access { array, index: vec![&each * part + &at] }))
-                .collect();
-            let total = loaded[1..]
-                .iter()
-                .fold(loaded[0], |total, &next| out.op(sum.ty, product.fold(), &[total, next]));
-            out.push(StmtKind::Let { var: sum, value: Rvalue::Op(Op::Cast, vec![total]) });
-            let then = std::mem::take(&mut product.epilogue.code);
-            let Some(nest) = product.in_order.take() else { return out.block.extend(then) };
-            let mut values = vec![total];
-            if let Some(scale) = product.scale.take() {
-                let (mut renaming, (code, scale)) =
-                    (moved(&scale, &product.epilogue), value(&scale.code));
-                renaming.copy(code, out.program, out.block);
-                values.push(renaming.value(scale, out));
+            let loads = (0..parts).map(|part| Access { array, index: vec![&each * part + &at] });
+            let join = out.nested(|out| {
+                let loaded: Vec<_> = loads.map(|from| out.load(from)).collect();
+                let total = loaded[1..]
+                    .iter()
+                    .fold(loaded[0], |total, &next| out.op(sum.ty, product.fold(), &[total, next]));
+                out.push(StmtKind::Let { var: sum, value: Rvalue::Op(Op::Cast, vec![total]) });
+            });
+            match (product.in_order.take(), axes.last_mut()) {
+                (Some(nest), Some(last)) => finish_or_repeat(product, join, &nest, last, out),
+                _ => {
+                    out.block.extend(join.into_iter().chain(product.epilogue.code.iter().cloned()))
+                }
             }
-            let condition = are_finite(&values, out);
-            let again = |out: &mut Writer<'_>, _| {
-                moved(&nest, &product.epilogue).copy(&nest.code, out.program, out.block)
-            };
-            let count = Index::from(out.op(Type::U32, Op::Cast, &[condition]));
-            out.guard(condition, then);
-            out.repeat("again", (-count + 1).minimum(&Index::ONE), Mapping::Serial, again);
-            out.ask(Hints { seldom: true, ..Hints::default() });
         });
-        let axes = [&product.batch[..], &product.epilogue.axes.concat()].concat();
+        product.scale = None;
         let [part, row, column] =
             [parts.into(), rows, columns].map(|count| (self.out.program.new_var(Type::U64), count));
         product.batch.insert(0, part);
@@ -58,6 +50,44 @@ impl Host<'_> {
         product.epilogue = Piece { axes: own, code };
         (axes, body)
     }
+}
+
+/// Runs the epilogue after `join`, or the `nest` as written where a sum is not finite. A thread takes
+/// several points of the `last` axis, which no later pass would do around a loop.
+fn finish_or_repeat(
+    product: &Product,
+    mut join: Block,
+    nest: &Piece,
+    last: &mut (Var, Index),
+    out: &mut Writer<'_>,
+) {
+    let (epilogue, mut values) = (&product.epilogue, vec![product.sums[0].into()]);
+    if let Some(scale) = &product.scale {
+        let (mut renaming, (code, scale)) = (moved(scale, epilogue), value(&scale.code));
+        renaming.copy(code, out.program, &mut join);
+        values.push(renaming.value(scale, &mut Writer::new(out.program, &mut join, out.at)));
+    }
+    let (run, count) = last.1.exact_div(&4.into()).map_or((1, last.1.clone()), |count| (4, count));
+    let (column, _) = std::mem::replace(last, (out.program.new_var(Type::U64), count));
+    let first = Index::from(last.0) * run;
+    let mut lanes: Vec<_> = (0..run).map(|step| Renaming::of(column, &first + step)).collect();
+    lockstep(&join, &mut lanes, out.program, out.block);
+    let values: Vec<_> = lanes
+        .iter()
+        .flat_map(|lane| values.iter().map(move |it| (lane, *it)))
+        .map(|(lane, it)| lane.value(it, out))
+        .collect();
+    let condition = are_finite(&values, out);
+    let then = out.nested(|out| lockstep(&epilogue.code, &mut lanes, out.program, out.block));
+    let otherwise = out.nested(|out| {
+        out.repeat("again", run.into(), Mapping::Serial, |out, step| {
+            let code =
+                out.nested(|out| moved(nest, epilogue).copy(&nest.code, out.program, out.block));
+            Renaming::of(column, first + step).copy(&code, out.program, out.block)
+        });
+        out.ask(Hints { seldom: true, ..Hints::default() });
+    });
+    out.push(StmtKind::If { condition, then, otherwise });
 }
 
 /// Sets the counters of `piece` to the point at which those of `other` stand.

@@ -78,39 +78,59 @@ impl Kernel<'_> {
     }
 
     pub fn produce(&self, feeds: &[Feed], cursor: &Cursor, out: &mut Writer<'_>) {
-        let thread = (&self.thread - self.plan.threads()).maximum(&Index::ZERO);
-        let thread = Index::from(out.index(Type::U32, thread));
-        let is_first = if self.plan.copiers() > 0 {
-            out.non_negative(-&self.warp + self.plan.consumers())
-        } else {
-            Value::TRUE
-        };
+        let [thread, warp] =
+            [(&self.thread, self.plan.threads()), (&self.warp, self.plan.consumers())]
+                .map(|(id, first)| (id - first).maximum(&Index::ZERO));
+        let ([_, thread], [feeder, warp]) =
+            (self.digits(&thread, GROUP, out), self.digits(&warp, 4, out));
+        let is_first = if self.plan.copiers() > 0 { out.non_negative(-warp) } else { Value::TRUE };
+        // How many steps are other feeders' before this one's next.
+        let (wait, feeder) =
+            (out.scalar("wait", Type::U32, Space::Private), out.index(Type::U32, feeder));
+        out.store(wait.clone(), feeder);
         self.for_each_tile(out, &|corner, out| {
             let by_threads = (0..self.product.factors.len())
                 .filter(|&at| feeds.iter().all(|it| it.position != at));
             let copiers: Vec<_> =
                 by_threads.map(|position| self.copier(position, &thread, corner, out)).collect();
             out.repeat("step", self.steps(), Mapping::Serial, |out, step| {
-                let runs: Vec<_> =
-                    copiers.iter().map(|copier| self.take(copier, corner, &step, out)).collect();
-                let stage = cursor.wait(EMPTY, out);
-                if !feeds.is_empty() {
-                    let fetch =
-                        out.nested(|out| self.fetch(feeds, cursor, corner, [&stage, &step], out));
-                    let fetch = out.nested(|out| by_one_lane(fetch, out));
-                    out.guard(is_first, fetch);
+                let fill = out.nested(|out| {
+                    let runs: Vec<_> = copiers
+                        .iter()
+                        .map(|copier| self.take(copier, corner, &step, out))
+                        .collect();
+                    let stage = cursor.wait(EMPTY, out);
+                    if !feeds.is_empty() {
+                        let fetch = out
+                            .nested(|out| self.fetch(feeds, cursor, corner, [&stage, &step], out));
+                        let fetch = out.nested(|out| by_one_lane(fetch, out));
+                        out.guard(is_first, fetch);
+                    }
+                    copiers
+                        .iter()
+                        .zip(runs)
+                        .for_each(|(copier, runs)| self.put(copier, runs, &stage, out));
+                    if self.takes(Way::Copies) {
+                        cursor.touch(TileOp::ArriveAfterCopies, &stage, FULL, out);
+                    }
+                    if self.takes(Way::Registers) {
+                        tile_op(TileOp::Publish, out);
+                        cursor.touch(TileOp::Arrive { bytes: 0 }, &stage, FULL, out);
+                    }
+                });
+                let mut is_own = Value::TRUE;
+                if self.plan.feeders > 1 {
+                    let left = Index::from(out.load(wait.clone()));
+                    is_own = out.non_negative(-&left);
+                    let choices = [
+                        is_own,
+                        out.index(Type::U32, (self.plan.feeders - 1).into()),
+                        out.index(Type::U32, left - 1),
+                    ];
+                    let left = out.op(Type::U32, Op::Select, &choices);
+                    out.store(wait.clone(), left);
                 }
-                copiers
-                    .iter()
-                    .zip(runs)
-                    .for_each(|(copier, runs)| self.put(copier, runs, &stage, out));
-                if self.takes(Way::Copies) {
-                    cursor.touch(TileOp::ArriveAfterCopies, &stage, FULL, out);
-                }
-                if self.takes(Way::Registers) {
-                    tile_op(TileOp::Publish, out);
-                    cursor.touch(TileOp::Arrive { bytes: 0 }, &stage, FULL, out);
-                }
+                out.guard(is_own, fill);
                 cursor.advance(out);
             })
         });

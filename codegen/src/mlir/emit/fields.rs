@@ -46,8 +46,11 @@ impl Field {
     }
 
     fn fits(&self, ty: Type) -> bool {
-        let (least, most) =
-            if ty == Type::F32 { (-1 << MAX_BITS, 2 << MAX_BITS) } else { ty.range() };
+        let (least, most) = match ty {
+            Type::F32 => (-1 << MAX_BITS, 2 << MAX_BITS),
+            Type::F16 | Type::BF16 => (-256, 256),
+            _ => ty.range(),
+        };
         least <= self.bias && self.bias + (1 << self.bits) - 1 <= most
     }
 }
@@ -95,7 +98,11 @@ impl Emitter<'_> {
         };
         let is_float = var.ty == Type::F32;
         let field = match value {
-            _ if self.fields.is_empty() || !is_float && !var.ty.is_integer() => None,
+            _ if self.fields.is_empty()
+                || !is_float && !var.ty.is_integer() && !var.ty.is_half() =>
+            {
+                None
+            }
             Rvalue::Index(index) => self.field_of(index),
             Rvalue::Op(op, operands) => match (op, &operands[..]) {
                 (Op::Cast, [from]) => of(from),

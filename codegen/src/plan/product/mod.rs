@@ -3,6 +3,7 @@
 pub mod buffer;
 pub mod channels;
 pub mod choose;
+mod cost;
 pub mod factor;
 pub mod model;
 pub mod outlet;
@@ -45,5 +46,5 @@ pub fn claims(
     let Some(model) = product.and_then(|it| Model::new(&it, program, facts, context)) else {
         return false;
     };
-    context.choices.pick(2, (model.least() < model.without_tiles()).into()) == 1
+    context.choices.pick(2, model.pays().into()) == 1
 }

@@ -34,6 +34,8 @@ pub struct Plan {
     pub warps: [i128; 2],
     /// With two, they take tiles in turn, so that one's epilogue runs while the other multiplies.
     pub teams: i128,
+    /// The groups that fill the stages on Hopper, each with every so many steps.
+    pub feeders: i128,
     /// The side whose factor two blocks with neighbouring tiles fetch together.
     pub pair: Option<usize>,
     /// The steps for which shared memory has room.
@@ -93,8 +95,8 @@ const WORDS_BY_THREADS: &[Shape] = &[
 const LONG_WORDS_BY_THREADS: &[Shape] =
     &[([64, 128, 128], [2, 2], 3, 2, 50.0), ([32, 64, 128], [2, 2], 3, 4, 35.0)];
 
-/// Rows, warps, teams and resident blocks. The width is free. Several blocks only serve to hide the
-/// loads of threads that compute a factor.
+/// Rows, warps, teams and feeders. The width is free. Several feeders hide each other's loads where they
+/// compute a factor.
 const GROUPS: &[[i128; 4]] = &[
     [128, 8, 1, 1],
     [256, 8, 1, 1],
@@ -105,6 +107,8 @@ const GROUPS: &[[i128; 4]] = &[
     [128, 8, 1, 2],
     [64, 4, 1, 2],
     [64, 4, 1, 3],
+    [64, 4, 1, 4],
+    [64, 4, 1, 5],
 ];
 
 /// What the plans of one product have in common.
@@ -127,6 +131,7 @@ impl Brief<'_> {
                 tile,
                 warps,
                 teams: 1,
+                feeders: 1,
                 pair: None,
                 stages,
                 slots: 0,
@@ -144,7 +149,7 @@ impl Brief<'_> {
                     [0; 3],
                     [0; 2],
                     0,
-                    0,
+                    1,
                     if bytes == 4 { 1024.0 } else { 2048.0 },
                 )));
             }
@@ -171,15 +176,15 @@ impl Brief<'_> {
 
     fn for_groups(&self, base: Plan) -> Vec<Plan> {
         let (routes, mut plans) = (base.routes, Vec::new());
-        let computes = routes.iter().any(|route| route.way == Way::Registers);
-        let is_turned = routes.iter().any(|route| route.lies == OUTER);
-        for &[rows, warps, teams, resident] in
+        let (computes, is_turned) =
+            (base.computes(), routes.iter().any(|route| route.lies == OUTER));
+        for &[rows, warps, teams, feeders] in
             GROUPS.iter().filter(|shape| shape[3] == 1 || computes)
         {
             let slices: &[i128] =
                 if is_turned || rows > SLAB && !computes { &[1] } else { &[1, 2, 4] };
-            let pairs =
-                (0..2).filter(|&side| routes[side].way == Way::Boxes && resident == 1).map(Some);
+            // Blocks whose threads fetch would hold each other up.
+            let pairs = (0..2).filter(|_| base.copiers() == 0).map(Some);
             for (pair, slices) in
                 pairs.chain([None]).flat_map(|pair| slices.iter().map(move |it| (pair, it)))
             {
@@ -187,7 +192,7 @@ impl Brief<'_> {
                 let step = if routes[1].lies == OUTER { LINE } else { 16 };
                 let shapes = (step..=256 / self.rights).step_by(step as usize).map(|columns| {
                     let tile = [rows, columns, slices * line(self.ty)];
-                    Plan { tile, warps: [warps, 1], teams, pair, resident, ..base }
+                    Plan { tile, warps: [warps, 1], teams, feeders, pair, ..base }
                 });
                 plans.extend(shapes.filter_map(|plan| self.staged(plan)));
             }
@@ -197,9 +202,8 @@ impl Brief<'_> {
 
     /// Gives a plan for groups all the shared memory that it can have.
     fn staged(&self, plan: Plan) -> Option<Plan> {
-        // Each block takes 1 KiB beside its own, and the signals need some.
-        let room =
-            (i128::from(self.machine.gpu.shared_bytes_per_block) + 1024) / plan.resident - 2048;
+        // The signals need some.
+        let room = i128::from(self.machine.gpu.shared_bytes_per_block) - 1024;
         let with = |slots: i128| {
             let stages = (room - slots * SLOT_BYTES * plan.consumers()) / plan.stage_bytes();
             Plan { slots, stages: stages.min(MAX_STAGES), ..plan }
@@ -209,10 +213,16 @@ impl Brief<'_> {
             [one, two] if two.stages < one.stages.min(5) => one,
             [_, two] => two,
         };
-        let least = if plan.routes.iter().any(|route| route.way == Way::Registers) { 2 } else { 3 };
+        let least = (plan.feeders + 1).max(3);
         let has_registers = plan.registers()[0] >= plan.held() + (plan.held() / 2 + 24).min(48)
             // `ptxas` holds each instruction to the registers that a thread starts with.
             && plan.registers()[2] >= plan.tile[1] * plan.rights / 2 + 32;
+        // What a feeder computes, it holds until its stage is free.
+        let computed = (0..2)
+            .filter(|&side| plan.routes[side].way == Way::Registers)
+            .map(|side| plan.stage_length(side));
+        let has_registers = has_registers
+            && 48 + computed.sum::<i128>() / GROUP * 3 / 4 <= plan.registers()[1].max(48);
         (plan.stages >= least && has_registers && plan.can_copy()).then_some(plan)
     }
 }
@@ -225,6 +235,10 @@ impl Plan {
 
     pub fn threads(&self) -> i128 {
         self.consumers() * i128::from(WARP)
+    }
+
+    pub fn computes(&self) -> bool {
+        self.routes.iter().any(|route| route.way == Way::Registers)
     }
 
     /// The threads that copy or compute the factors which the copy engine does not fetch.
@@ -245,16 +259,17 @@ impl Plan {
     /// The registers of a thread of a group that multiplies and of the one that fetches, and of each at its start.
     pub fn registers(&self) -> [i128; 3] {
         let groups = self.consumers() / 4;
-        let even = (512 / self.resident / (groups + 1)).min(248) / 8 * 8;
-        let fetching = if self.copiers() > 0 { 80 } else { 24 };
-        let most = ((even * (groups + 1) - fetching) / groups).min(if self.held() > 176 {
+        let (all, fetching) = (groups + self.feeders, if self.copiers() > 0 { 80 } else { 24 });
+        let even = (512 / all).min(248) / 8 * 8;
+        let most = ((even * all - fetching * self.feeders) / groups).min(if self.held() > 176 {
             240
         } else {
             232
         }) / 8
             * 8;
+        let most = if self.computes() { most.min((self.held() + 63) / 8 * 8) } else { most };
         match self.held() + 64 > even && most > even {
-            true => [most, even * (groups + 1) - most * groups, even],
+            true => [most, (even * all - most * groups) / self.feeders / 8 * 8, even],
             false => [even; 3],
         }
     }
@@ -329,6 +344,7 @@ impl fmt::Display for Plan {
         let mut add =
             |holds: bool, text: String| if holds { write!(f, ", {text}") } else { Ok(()) };
         add(self.rights > 1, format!("{} products at once", self.rights))?;
+        add(self.feeders > 1, format!("{} groups that fetch", self.feeders))?;
         add(self.teams > 1, "two teams that take turns".into())?;
         for (side, (name, route)) in ["left", "right"].into_iter().zip(self.routes).enumerate() {
             add(self.pair == Some(side), format!("pairs of blocks that share the {name} factor"))?;
