@@ -42,7 +42,7 @@ pub const TO_ATOMIC: &[Phase] = phases! {
 
 /// Proves what can be proved, which leaves the `affine` stage.
 pub const TO_AFFINE: &[Phase] = phases! {
-    specialise -> InOrder { specialise::run, simplify::run, untile::run }
+    specialise -> InOrder { specialise::run, simplify::run, untile::run, stages::run }
     // What a hoisted check establishes proves others.
     prove -> InOrder { hoist_checks::run, simplify::run, dead_code::run }
 };
@@ -51,9 +51,9 @@ pub const TO_AFFINE: &[Phase] = phases! {
 pub const TO_TILED: &[Phase] = phases! {
     classify -> InOrder { explain::least_time, parallelise::run, early_checks::run, segments::run, shadow::run }
     // Loops that are lowered as a whole are sealed before any pass can pull them apart.
-    seal -> InOrder { widen::run, weighted::find::run, registers::run }
+    seal -> InOrder { widen::run, weighted::find::run, own_rows::for_registers, registers::run }
     free -> InOrder {
-        snapshot::run, distribute::serial::run, sink::run, interchange::run, promote::run,
+        pivots::run, snapshot::run, distribute::serial::run, sink::run, interchange::run, promote::run,
         split_range::run, skew::run, carry::run,
         // The loops that these passes make have bounds and guards that are often constant.
         simplify::run, dead_code::run,

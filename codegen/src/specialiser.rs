@@ -3,7 +3,8 @@
 use nestrel_dsl::ir::*;
 use nestrel_dsl::{Assumptions, Layout, Range};
 
-use crate::analysis::effects::access_of;
+use crate::analysis::effects::{Effects, access_of};
+use crate::analysis::strides::of_stages;
 
 /// Inner extents up to this are compiled in, so that loops unroll and strides are constants.
 const SMALL: i128 = 512;
@@ -25,6 +26,8 @@ pub struct Specialiser {
     /// For each integer, the greatest power of two that is worth knowing to divide it; and whether
     /// another divides it or it another, as heads do a width.
     divisors: Vec<(i128, bool)>,
+    /// For each, whether loops over stages use it. Those are written out if it is a power of two.
+    is_staged: Vec<bool>,
     arrays: usize,
     /// Whether some array has elements of fewer than four bytes.
     is_narrow: bool,
@@ -106,7 +109,14 @@ impl Specialiser {
             });
             loops > 1 && inner.len() == 1 && sizes > 1
         };
+        let mut staged = Vec::new();
+        walk(&program.body, &mut |stmt| {
+            if of_stages(stmt, program).is_some() {
+                staged.extend(Effects::of_stmt(stmt, program).uses);
+            }
+        });
         Self {
+            is_staged: known.iter().map(|&var| is_size(var) && staged.contains(&var)).collect(),
             row: inner.first().copied().filter(is_walked_again),
             divisors: divisors.collect(),
             roles: roles.collect(),
@@ -149,10 +159,14 @@ impl Specialiser {
                 _ => class(value, 2, 1),
             }
         };
-        Assumptions {
-            ranges: self.roles.iter().zip(&self.divisors).zip(integers).map(range).collect(),
-            layouts: layouts.to_vec(),
+        let mut ranges: Vec<_> =
+            self.roles.iter().zip(&self.divisors).zip(integers).map(range).collect();
+        for ((range, &value), &is_staged) in ranges.iter_mut().zip(integers).zip(&self.is_staged) {
+            if is_staged && value.count_ones() == 1 && compiled < EXACT_VARIANTS {
+                *range = Range { min: value, max: value, multiple: 1 };
+            }
         }
+        Assumptions { ranges, layouts: layouts.to_vec() }
     }
 
     /// As [`Self::for_call`], after these `earlier` variants. What all of them assume alike stays as it

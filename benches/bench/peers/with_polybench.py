@@ -1,4 +1,4 @@
-"""Nine of PolyBench's algorithms in PyTorch.
+"""Eleven of PolyBench's algorithms in PyTorch.
 
 Each takes the arrays of its namesake in ../polybench/algorithms, and gives a tuple that starts with
 the first of them. A stencil takes one step in time, and gives both arrays for the next.
@@ -53,7 +53,29 @@ def in_one_pass(stencil: Stencil) -> Function:
     return step
 
 
+def dominant(noise: Tensor) -> Tensor:
+    """The matrix that `dominant` in solvers.rs makes."""
+    a = noise.clone()
+    a.diagonal().add_(4 * len(a) ** 0.5)
+    return a
+
+
+def lu(a: Tensor) -> tuple[Tensor, ...]:
+    # Only the GPU can do without pivots, and the diagonal makes them idle elsewhere.
+    return (torch.linalg.lu_factor_ex(a, pivot=not a.is_cuda)[0],)
+
+
+def cholesky(a: Tensor) -> tuple[Tensor, ...]:
+    return (torch.linalg.cholesky_ex(a)[0], a)
+
+
+# What turns the noise into an input, and a result into what the loops leave; neither is timed.
+BEFORE: dict[str, Stencil] = {"torch:lu": dominant, "torch:cholesky": dominant}
+AFTER: dict[str, Callable[..., Tensor]] = {"torch:cholesky": lambda low, a: low + a.triu(1)}
+
 WORKLOADS: dict[str, Function] = {
+    "torch:lu": lu,
+    "torch:cholesky": cholesky,
     "torch:gemm": lambda c, a, b: (torch.addmm(c, a, b, alpha=ALPHA, beta=BETA),),
     "torch:2mm": lambda d, a, b, c, _: (torch.addmm(d, a @ b, c, alpha=ALPHA, beta=BETA),),
     "torch:3mm": lambda _, a, b, c, d, _ab, _cd: ((a @ b) @ (c @ d),),

@@ -116,20 +116,27 @@ EAGER: dict[str, Function] = {
 }
 
 # Library calls that may wait for the device, and that torch.compile has no code of its own for.
-ONLY_EAGER = {"histogram", "compaction"}
+ONLY_EAGER = {"histogram", "compaction", "torch:lu", "torch:cholesky"}
 
 # Brings any peer's output to the shape of Nestrel's, outside the timed call.
 RESHAPE: dict[str, Function] = {"jacobi": framed, "nbody": torch.stack}
 
 
 def comparable(name: str, output: Any) -> Tensor:
+    if name in with_polybench.AFTER:
+        return with_polybench.AFTER[name](*output)
     if name in with_polybench.WORKLOADS:
         return output[0]
     return RESHAPE[name](output) if name in RESHAPE else output
 
 
+def prepared(name: str, inputs: list[Tensor]) -> list[Tensor]:
+    before = with_polybench.BEFORE.get(name)
+    return [before(each) for each in inputs] if before else inputs
+
+
 def reference(name: str, inputs: list[Tensor], steps: int) -> Tensor:
-    copies = [each.to(torch.float64, copy=True) for each in inputs]
+    copies = [each.to(torch.float64, copy=True) for each in prepared(name, inputs)]
     return comparable(name, in_steps(WORKLOADS[name], steps, *copies))
 
 
@@ -143,7 +150,7 @@ def configure(device: str) -> str:
 
 
 def eager(name: str, inputs: list[Tensor], steps: int) -> Call:
-    function = EAGER.get(name, WORKLOADS[name])
+    function, inputs = EAGER.get(name, WORKLOADS[name]), prepared(name, inputs)
     graph = inputs[0].is_cuda and name not in ONLY_EAGER
     return Call(lambda: in_steps(function, steps, *inputs), graph=graph)
 

@@ -20,8 +20,19 @@ use crate::timing::Method;
 use crate::trial::microseconds;
 
 /// The algorithms that peers/with_polybench.py has.
-const WITH_TORCH: [&str; 9] =
-    ["gemm", "two_mm", "three_mm", "atax", "bicg", "mvt", "gesummv", "jacobi_2d", "heat_3d"];
+const WITH_TORCH: [&str; 11] = [
+    "gemm",
+    "two_mm",
+    "three_mm",
+    "atax",
+    "bicg",
+    "mvt",
+    "gesummv",
+    "jacobi_2d",
+    "heat_3d",
+    "lu",
+    "cholesky",
+];
 /// Plain Rust that takes less is timed again, while nothing else runs.
 const SHORT_PLAIN: Duration = Duration::from_millis(100);
 /// A call that takes less is timed in batches. Each longer one starts from the first inputs.

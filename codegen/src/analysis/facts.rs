@@ -273,6 +273,11 @@ impl Facts {
         self.proves(&(limit - 1 - index)) && self.proves(index)
     }
 
+    /// Whether it is certain that not all of `claims` are at least zero.
+    pub fn excludes(&self, claims: &[Index]) -> bool {
+        claims.iter().any(|it| self.range(it).max < 0) || prover::refute(self, &[], claims)
+    }
+
     /// Whether it is certain that not all of `zeros` are zero.
     pub fn refutes(&self, zeros: &[Index]) -> bool {
         let excludes_zero = |range: Interval| range.min > 0 || range.max < 0;

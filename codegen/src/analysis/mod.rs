@@ -17,6 +17,7 @@ pub mod region;
 pub mod running;
 pub mod slices;
 mod solver;
+pub mod strides;
 #[cfg(test)]
 mod tests;
 pub mod transitions;

@@ -14,11 +14,12 @@ use nestrel_dsl::ir::*;
 use rustc_hash::FxHashMap;
 
 use super::{Renaming, Writer};
-use crate::analysis::effects::{Effects, access_of, contains, for_each_use};
+use crate::analysis::effects::{Effects, access_of, contains};
 use crate::analysis::layout::offset;
+use crate::analysis::strides::moving;
 
 /// The most iterations of a loop that can end early that are written out, each inside the last.
-const MAX_DEPTH: usize = 40;
+const MAX_DEPTH: usize = 66;
 /// The most statements after such a loop that are copied to each way out of it.
 const MAX_END: usize = 12;
 
@@ -26,6 +27,7 @@ const MAX_END: usize = 12;
 pub struct Unroller<'a> {
     program: &'a mut Program,
     arrays: &'a BTreeSet<ArrayId>,
+    stages: &'a [Var],
     /// The statements that may still be written.
     budget: usize,
     constants: FxHashMap<Var, Scalar>,
@@ -52,44 +54,41 @@ impl<'a> Unroller<'a> {
         budget: usize,
         program: &'a mut Program,
     ) -> Option<Block> {
-        let (constants, held) = Default::default();
-        let mut out = Block::new();
-        Self { program, arrays, budget, constants, held, depth: 0 }.block(
-            block,
-            &Next::Nothing,
-            &mut Renaming::default(),
-            &mut out,
-        )?;
+        Self::write(block, arrays, &[], budget, program)
+    }
+
+    /// `block` with the loops of these `counters` written out, if constants decide where they end.
+    pub fn stages(
+        block: &[Stmt],
+        counters: &[Var],
+        budget: usize,
+        program: &mut Program,
+    ) -> Option<Block> {
+        Unroller::write(block, &BTreeSet::new(), counters, budget, program)
+    }
+
+    fn write(
+        block: &[Stmt],
+        arrays: &'a BTreeSet<ArrayId>,
+        stages: &'a [Var],
+        budget: usize,
+        program: &'a mut Program,
+    ) -> Option<Block> {
+        let (constants, held, mut out) = Default::default();
+        let mut unroller = Self { program, arrays, stages, budget, constants, held, depth: 0 };
+        unroller.block(block, &Next::Nothing, &mut Renaming::default(), &mut out)?;
         Some(out)
     }
 
-    /// Whether some subscript of the arrays in `body` follows `counter`, or a scalar that it changes.
-    fn moves_a_subscript(&self, counter: Var, body: &[Stmt]) -> bool {
-        let mut changed = Effects::without_variables(body).writes;
-        let (mut moving, mut found) = (BTreeSet::from([counter]), false);
+    /// Whether the loop of `counter` is one of the stages, or some subscript of the arrays follows it.
+    fn is_wanted(&self, counter: Var, body: &[Stmt]) -> bool {
+        let (moving, mut found) = (moving(counter, body, self.program), false);
         walk(body, &mut |stmt| {
-            let mut follows = false;
-            for_each_use(stmt, self.program, &mut |var| follows |= moving.contains(&var));
-            match (&stmt.kind, access_of(stmt)) {
-                (_, Some((at, _))) if self.arrays.contains(&at.array) => {
-                    found |=
-                        at.index.iter().any(|index| index.any_var(&|var| moving.contains(&var)))
-                }
-                (StmtKind::Load { var, from, .. }, _)
-                    if from.index.is_empty() && changed.contains(&from.array) =>
-                {
-                    _ = moving.insert(*var)
-                }
-                (StmtKind::Store { to, .. }, _) if follows && to.index.is_empty() => {
-                    _ = changed.insert(to.array)
-                }
-                (StmtKind::Let { var, .. } | StmtKind::For(Loop { var, .. }), _) if follows => {
-                    _ = moving.insert(*var)
-                }
-                _ => {}
+            if let Some((at, _)) = access_of(stmt).filter(|it| self.arrays.contains(&it.0.array)) {
+                found |= at.index.iter().any(|index| index.any_var(&|var| moving.contains(&var)))
             }
         });
-        found
+        found || self.stages.contains(&counter)
     }
 
     fn constant(&self, value: Value) -> Option<Scalar> {
@@ -112,7 +111,7 @@ impl<'a> Unroller<'a> {
             let at = stmt.at;
             match &stmt.kind {
                 StmtKind::For(each)
-                    if self.moves_a_subscript(each.var, &each.body)
+                    if self.is_wanted(each.var, &each.body)
                         && let Some(count) =
                             self.index(&names.index(&each.count)).as_constant() =>
                 {
@@ -122,7 +121,7 @@ impl<'a> Unroller<'a> {
                         self.block(&each.body, &Next::Nothing, names, out)?;
                     }
                 }
-                StmtKind::Repeat(repeat) if self.moves_a_subscript(repeat.var, &repeat.body) => {
+                StmtKind::Repeat(repeat) if self.is_wanted(repeat.var, &repeat.body) => {
                     // Each way out gets its own copy of a short end, in which the position is known.
                     let rest = &block[position + 1..];
                     let takes_rest = matches!(next, Next::Nothing)
@@ -153,6 +152,7 @@ impl<'a> Unroller<'a> {
                             .writes
                             .contains(&stop)
                     });
+                    (!forks || self.stages.is_empty()).then_some(())?;
                     let (held, mut branches) = (self.held.clone(), [Block::new(), Block::new()]);
                     self.depth += 1;
                     for (code, branch) in [then, otherwise].into_iter().zip(&mut branches) {
@@ -206,6 +206,7 @@ impl<'a> Unroller<'a> {
         if counter >= limit || has_stopped == Some(true) {
             return self.block(end, &Next::Nothing, &mut names.clone(), out);
         }
+        (has_stopped.is_some() || self.stages.is_empty()).then_some(())?;
         (self.depth < MAX_DEPTH && counter < 4 * MAX_DEPTH as i128).then_some(())?;
         let (mut own, mut then, mut otherwise) = (names.clone(), Block::new(), Block::new());
         if has_stopped.is_none() {

@@ -1,5 +1,5 @@
 //! Gives each point of a band a copy of a row that it goes over again and again, in steps that threads
-//! share. The copy then stays on chip.
+//! share, or in loops that end early. The copy then stays on chip, or in registers.
 //!
 //! ```text
 //! for b in 0..B {                              for b in 0..B {
@@ -14,9 +14,10 @@
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
+use super::registers::{MAX_OWN, ends_early};
 use crate::analysis::band::{free_band, is_free};
 use crate::analysis::coverage::filled;
-use crate::analysis::effects::{Effects, access_of, access_of_mut, contains};
+use crate::analysis::effects::{Effects, access_of, access_of_mut, contains, is_sealed};
 use crate::analysis::facts::Facts;
 use crate::analysis::work::total;
 use crate::context::Context;
@@ -27,21 +28,39 @@ const REUSE: f64 = 8.0;
 /// The most bytes of rows, which leave room for several blocks on a multiprocessor.
 const ROOM: i128 = 32 * 1024;
 
+/// Whether a copy of so many elements of an array suits the body of a band.
+type Suits<'a> = &'a dyn Fn(&[Stmt], ArrayId, &Index) -> bool;
+
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
+    copy(program, context, &|body, _, _| contains(body, &takes_steps))
+}
+
+pub fn for_registers(program: &mut Program, context: &mut Context) -> Result<()> {
+    copy(program, context, &|body, array, length| {
+        length.as_constant().is_some_and(|it| it <= MAX_OWN) && ends_early(array, body)
+    })
+}
+
+fn copy(program: &mut Program, context: &Context, suits: Suits<'_>) -> Result<()> {
     let (mut facts, filled) = (context.facts(program), Vec::from_iter(filled(program)));
     if context.machine.is_some() && !context.is_on_chip {
-        with_body(program, |program, body| block(body, &filled, program, &mut facts));
+        with_body(program, |program, body| block(body, (&filled, suits), program, &mut facts));
     }
     Ok(())
 }
 
-fn block(code: &mut Block, filled: &[ArrayId], program: &mut Program, facts: &mut Facts) {
+fn block(
+    code: &mut Block,
+    wanted: (&[ArrayId], Suits<'_>),
+    program: &mut Program,
+    facts: &mut Facts,
+) {
     for stmt in code {
         let counters: Vec<_> = free_band(stmt).iter().map(|each| each.var).collect();
         if !counters.is_empty() {
-            point(stmt, &counters, 1, filled, program, facts);
+            point(stmt, &counters, 1, wanted, program, facts);
         } else if !matches!(&stmt.kind, StmtKind::For(each) if each.mapping != Mapping::Serial) {
-            for_each_nested(stmt, facts, |inner, facts| block(inner, filled, program, facts));
+            for_each_nested(stmt, facts, |inner, facts| block(inner, wanted, program, facts));
         }
         facts.pass(stmt);
     }
@@ -65,16 +84,16 @@ fn point(
     stmt: &mut Stmt,
     counters: &[Var],
     depth: usize,
-    filled: &[ArrayId],
+    (filled, suits): (&[ArrayId], Suits<'_>),
     program: &mut Program,
     facts: &mut Facts,
 ) {
     let at = stmt.at;
     for_each_nested(stmt, facts, |body, facts| {
         if depth < counters.len() {
-            return point(&mut body[0], counters, depth + 1, filled, program, facts);
-        } else if !contains(body, &takes_steps)
-            || contains(body, &|kind| matches!(kind, StmtKind::Atomic { .. }))
+            return point(&mut body[0], counters, depth + 1, (filled, suits), program, facts);
+        } else if contains(body, &|kind| matches!(kind, StmtKind::Atomic { .. }))
+            || contains(body, &is_sealed)
         {
             return;
         }
@@ -102,7 +121,11 @@ fn point(
             });
             let is_inside =
                 row.iter().zip(outer).all(|(index, extent)| facts.proves_below(index, extent));
-            if !(is_own && is_inside && bytes <= room && touches >= REUSE * facts.estimate(&length))
+            if !(is_own
+                && is_inside
+                && suits(body, array, &length)
+                && bytes <= room
+                && touches >= REUSE * facts.estimate(&length))
             {
                 continue;
             }

@@ -17,7 +17,7 @@ use crate::machine::{UNCOALESCED, WARP};
 use crate::prove::{dead_code, simplify};
 
 /// The most elements of an array that one thread works on, and of one that a loop carries.
-const MAX_OWN: i128 = 64;
+pub const MAX_OWN: i128 = 64;
 const MAX_CARRIED: i128 = 16;
 /// The most statements that the loops become.
 const MAX_STATEMENTS: usize = 12_000;
@@ -74,9 +74,12 @@ fn is_irregular(array: ArrayId, block: &[Stmt]) -> bool {
         StmtKind::For(each) => {
             each.count.any_var(&|var| counters.contains(&var)) && touches(&each.body, array)
         }
-        StmtKind::Repeat(repeat) => touches(&repeat.body, array),
         _ => false,
-    })
+    }) || ends_early(array, block)
+}
+
+pub fn ends_early(array: ArrayId, block: &[Stmt]) -> bool {
+    contains(block, &|kind| matches!(kind, StmtKind::Repeat(it) if touches(&it.body, array)))
 }
 
 /// Whether a long serial loop changes the array, at subscripts that are not data.

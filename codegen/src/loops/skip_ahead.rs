@@ -2,11 +2,10 @@
 //! into the best few, by making the test for many iterations at once and going to the first that passes.
 //!
 //! ```text
-//! for j in 0..N {                          while at < N {
-//!     if x[j] > worst { insert(x[j]); }        let first = the least j of the next 1024 with x[j] > worst;
-//! }                                   =>       if there is one { insert(x[first]); }
-//!                                              at = the iteration after it, or after them all;
-//!                                          }
+//! for j in 0..N {                          for each stretch of 512 {
+//!     if x[j] > worst { insert(x[j]); }        while let Some(first) = the least j left with x[j] > worst {
+//! }                                   =>           insert(x[first]);
+//!                                          }   }
 //! ```
 //!
 //! It is right if all before the branch writes nothing, and has no check that depends on the state.
@@ -24,7 +23,7 @@ use crate::machine::WARP;
 use crate::prove::dead_code;
 
 /// The iterations that are tested together.
-const AHEAD: i128 = 1024;
+const AHEAD: i128 = 512;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
@@ -47,7 +46,7 @@ fn skip(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block> 
         return None;
     };
     let (whole, own) = (Effects::of(&each.body, program), Effects::of(test, program));
-    let is_long = facts.estimate(&each.count) >= 2.0 * AHEAD as f64;
+    let is_long = facts.estimate(&each.count) >= 4.0 * AHEAD as f64;
     (is_long
         && otherwise.is_empty()
         && own.writes.is_empty()
@@ -74,55 +73,88 @@ fn skip(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block> 
         && !contains(then, &is_asked))
     .then_some(())?;
 
-    let (ahead, last, mut nest) =
-        (facts.in_true_scale(AHEAD), facts.counter_range(&each.count).max, Block::new());
-    let mut out = Writer::new(program, &mut nest, stmt.at);
-    let (next, stop) = (
-        out.scalar(&each.name, Type::U64, Space::Unplaced),
-        out.scalar("stop", Type::Bool, Space::Unplaced),
+    let (ahead, mut nest) = (facts.in_true_scale(AHEAD), Block::new());
+    let stretches = each.count.ceil_div(&ahead.into());
+    Writer::new(program, &mut nest, stmt.at).repeat(
+        &each.name,
+        stretches,
+        Mapping::Serial,
+        |out, number| {
+            let start = number * ahead;
+            let length = (&each.count - &start).minimum(&ahead.into());
+            let held = hold(each, test, &whole, (&start, &length, ahead), out);
+            let iteration = |step: &Index, code: &[Stmt], out: &mut Writer<'_>| {
+                let mut renaming = Renaming::of(each.var, &start + step);
+                renaming.copy(code, out.program, out.block);
+                renaming
+            };
+            let next = out.scalar(&each.name, Type::U32, Space::Unplaced);
+            let stop = out.scalar("stop", Type::Bool, Space::Unplaced);
+            out.store(next.clone(), Scalar::zero(Type::U32).into());
+            out.store(stop.clone(), Value::FALSE);
+            let body = out.nested(|out| {
+                let (from, first) =
+                    (out.load(next.clone()), out.scalar("first", Type::U32, Space::Unplaced));
+                out.store(first.clone(), Scalar::int(Type::U32, ahead).into());
+                out.repeat(&each.name, length.clone(), Mapping::Folding, |out, step| {
+                    let mut test = test.to_vec();
+                    for (position, array) in &held {
+                        if let StmtKind::Load { from, .. } = &mut test[*position].kind {
+                            *from = Access { array: *array, index: vec![step.clone()] };
+                        }
+                    }
+                    let passes = iteration(&step, &test, out).value(*condition, out);
+                    let is_left = out.non_negative(&step - Index::from(from));
+                    let (passes, step) = (out.and(passes, is_left), out.index(Type::U32, step));
+                    out.fold(Monoid::Op(Op::Min), &[first.array], &[step], passes);
+                });
+                let first = Index::from(out.load(first)).minimum(&ahead.into());
+                let is_found = out.non_negative(&length - 1 - &first);
+                let taken = out.nested(|out| _ = iteration(&first, &[test, then].concat(), out));
+                out.guard(is_found, taken);
+                let (is_done, after) = (out.not(is_found), out.index(Type::U32, first + 1));
+                out.store(next.clone(), after);
+                out.store(stop.clone(), is_done);
+            });
+            let var = out.program.new_var(Type::U64);
+            out.push(StmtKind::Repeat(Repeat {
+                var,
+                limit: (ahead + 1).into(),
+                stop: stop.array,
+                body,
+            }));
+        },
     );
-    out.store(next.clone(), Scalar::zero(Type::U64).into());
-    let is_empty = out.non_negative(-&each.count);
-    out.store(stop.clone(), is_empty);
-    let body = out.nested(|out| {
-        let start = Index::from(out.load(next.clone())).minimum(&last.into());
-        let (start, first) = (
-            Index::from(out.index(Type::U64, start)),
-            out.scalar("first", Type::U32, Space::Unplaced),
-        );
-        out.store(first.clone(), Scalar::int(Type::U32, ahead).into());
-        out.repeat(
-            &each.name,
-            (&each.count - &start).minimum(&ahead.into()),
-            Mapping::Folding,
-            |out, step| {
-                let mut renaming = Renaming::of(each.var, &start + &step);
-                renaming.copy(test, out.program, out.block);
-                let (passes, step) = (renaming.value(*condition, out), out.index(Type::U32, step));
-                out.fold(Monoid::Op(Op::Min), &[first.array], &[step], passes);
-            },
-        );
-        let first = Index::from(out.load(first)).minimum(&ahead.into());
-        let is_found = out.non_negative(-&first + (ahead - 1));
-        let taken = out.nested(|out| {
-            let counter = out.index(Type::U64, (&start + &first).minimum(&last.into()));
-            Renaming::of(each.var, counter.into()).copy(
-                &[test, then].concat(),
-                out.program,
-                out.block,
-            );
-        });
-        out.guard(is_found, taken);
-        let after = start + (first + 1).minimum(&ahead.into());
-        let (is_done, after) =
-            (out.non_negative(&after - &each.count), out.index(Type::U64, after));
-        out.store(next.clone(), after);
-        out.store(stop.clone(), is_done);
-    });
-    let var = out.program.new_var(Type::U64);
-    out.push(StmtKind::Repeat(Repeat { var, limit: MAX_COUNT.into(), stop: stop.array, body }));
     dead_code::block(&mut nest, program);
     Some(nest)
+}
+
+/// Copies what `test` reads of a stretch, wherever that is the same each time, so that it can stay in
+/// registers. Gives the position of each such load, and its copy.
+fn hold(
+    each: &Loop,
+    test: &[Stmt],
+    whole: &Effects,
+    (start, length, most): (&Index, &Index, i128),
+    out: &mut Writer<'_>,
+) -> Vec<(usize, ArrayId)> {
+    let unchecked = test.iter().take_while(|it| !matches!(it.kind, StmtKind::Check(_)));
+    let copy = |(position, stmt): (usize, &Stmt)| {
+        let StmtKind::Load { from, mask: Value::TRUE, .. } = &stmt.kind else { return None };
+        let follows = |is_so: &dyn Fn(Var) -> bool| from.index.iter().any(|it| it.any_var(&is_so));
+        let is_fixed =
+            !whole.writes.contains(&from.array) && !follows(&|it| whole.defines.contains(&it));
+        (is_fixed && follows(&|it| it == each.var)).then_some(())?;
+        let Array { name, ty, .. } = out.program[from.array].clone();
+        let array = out.alloc(Array::temporary(name, ty, vec![most.into()], Space::Unplaced));
+        out.repeat(&each.name, length.clone(), Mapping::Parallel, |out, step| {
+            let index = from.index.iter().map(|it| it.with(each.var, &(start + &step))).collect();
+            let value = out.load(Access { array: from.array, index });
+            out.store(Access { array, index: vec![step] }, value);
+        });
+        Some((position, array))
+    };
+    unchecked.enumerate().filter_map(copy).collect()
 }
 
 /// Whether a condition is that one value is less than another, and perhaps something else.

@@ -187,7 +187,13 @@ pub fn write(stmt: &Stmt, program: &mut Program, facts: &Facts) -> Option<Block>
                     let column = (front - Index::from(row)).maximum(&Index::ZERO);
                     let corner =
                         [row, out.index(Type::U64, column)].map(|it| Index::from(it) * SIDE);
-                    Tile { loops: [outer, inner], corner }.write(&windows, out);
+                    let loops = [outer, inner];
+                    let extents = [0, 1].map(|level| {
+                        let left = &loops[level].count - &corner[level];
+                        let extent = left.minimum(&SIDE.into()).maximum(&Index::ZERO);
+                        Index::from(out.index(Type::U32, extent))
+                    });
+                    Tile { loops, corner, extents }.write(&windows, out);
                 },
             );
             out.ask(Hints { mapping: Some(Mapping::Blocks), ..Hints::default() });
@@ -196,11 +202,10 @@ pub fn write(stmt: &Stmt, program: &mut Program, facts: &Facts) -> Option<Block>
     Some(nest)
 }
 
-type Visit<'a> = &'a dyn Fn(&mut Writer<'_>, Access, &[Index; 2], Vec<Index>);
-
 struct Tile<'a> {
     loops: [&'a Loop; 2],
     corner: [Index; 2],
+    extents: [Index; 2],
 }
 
 impl Tile<'_> {
@@ -210,76 +215,76 @@ impl Tile<'_> {
         (0..2).for_each(|level| {
             renaming.set(self.loops[level].var, &self.corner[level] + &point[level] + steps[level])
         });
-        (
-            renaming,
-            [0, 1].map(|level| &self.loops[level].count - 1 - &self.corner[level] - &point[level]),
-        )
+        (renaming, [0, 1].map(|level| &self.extents[level] - 1 - &point[level]))
     }
 
-    /// Appends a loop over a box of points. `visit` gets the element that lies so many `steps` from
-    /// each, the point, and what is at least zero if both exist.
-    fn for_each(
+    /// The point with this `number` in a box of these `extents`. Neighbours follow the array's last axis.
+    fn point(window: &Window, extents: [i128; 2], number: &Index) -> [Index; 2] {
+        let fast = window.slopes.last().copied().flatten().map_or(1, |it| it.0);
+        let mut point =
+            [number.floor_div(&extents[fast].into()), number.floor_mod(&extents[fast].into())];
+        point.rotate_left(1 - fast);
+        point
+    }
+
+    /// The element that lies so many `steps` from a point of a box, and whether both exist.
+    fn element(
         &self,
         window: &Window,
-        steps: [i128; 2],
-        extents: [i128; 2],
+        (steps, extents): ([i128; 2], [i128; 2]),
+        point: &[Index; 2],
         out: &mut Writer<'_>,
-        visit: Visit<'_>,
-    ) {
-        out.repeat(
-            "element",
-            (extents[0] * extents[1]).into(),
-            Mapping::Parallel,
-            |out, number| {
-                // Neighbouring threads follow the array's last axis.
-                let fast = window.slopes.last().copied().flatten().map_or(1, |it| it.0);
-                let mut point = [
-                    number.floor_div(&extents[fast].into()),
-                    number.floor_mod(&extents[fast].into()),
-                ];
-                point.rotate_left(1 - fast);
-                let ((renaming, reached), array) =
-                    (self.counters(&point, steps), window.first.array);
-                let index: Vec<_> =
-                    window.first.index.iter().map(|it| renaming.index(it)).collect();
-                let bounds = index
-                    .iter()
-                    .zip(&out.program[array].shape)
-                    .flat_map(|(index, extent)| [index.clone(), extent - 1 - index]);
-                let bounds = bounds.chain(reached).collect();
-                visit(out, Access { array, index }, &point, bounds);
-            },
-        );
+    ) -> (Access, Value) {
+        let ((renaming, reached), array) = (self.counters(point, steps), window.first.array);
+        let index: Vec<_> = window.first.index.iter().map(|it| renaming.index(it)).collect();
+        let extents = extents.map(Index::from);
+        let bounds = index.iter().zip(&out.program[array].shape).chain(point.iter().zip(&extents));
+        let bounds = bounds.flat_map(|(index, extent)| [index.clone(), extent - 1 - index]);
+        let bounds = Vec::from_iter(bounds.chain(reached));
+        (Access { array, index }, out.all_non_negative(bounds))
     }
 
     fn write(&self, windows: &[Window], out: &mut Writer<'_>) {
-        let mut tiles = Vec::new();
+        let (mut tiles, mut boxes) = (Vec::new(), Vec::new());
         for window in windows {
             let Array { name, ty, .. } = out.program[window.first.array].clone();
-            let tile = out.alloc(Array::temporary(
-                name,
-                ty,
-                window.extent().1.map(Index::from).into(),
-                Space::Shared,
-            ));
-            for (steps, extents) in window.needed() {
-                self.for_each(window, steps, extents, out, &|out, from, point, reached| {
-                    let (mask, var) = (out.all_non_negative(reached), out.program.new_var(ty));
+            let shape = window.extent().1.map(Index::from).into();
+            let tile = out.alloc(Array::temporary(name, ty, shape, Space::Shared));
+            boxes.extend(
+                window.needed().into_iter().map(|it| (it.1[0] * it.1[1], window, tile, it)),
+            );
+            tiles.push(tile);
+        }
+        // Boxes of one size are read together, so that their loads wait at the same time. Where they
+        // overlap, the first has the element.
+        boxes.sort_by_key(|it| it.0);
+        for alike in boxes.chunk_by(|a, b| a.0 == b.0) {
+            out.repeat("element", alike[0].0.into(), Mapping::Parallel, |out, number| {
+                let mut stores = Block::new();
+                for (at, &(_, window, tile, place)) in alike.iter().enumerate() {
+                    let point = Self::point(window, place.1, &number);
+                    let (from, mut mask) = self.element(window, place, &point, out);
+                    for &(.., other) in alike[..at].iter().filter(|it| it.2 == tile) {
+                        let there =
+                            [0, 1].map(|level| &point[level] + (place.0[level] - other.0[level]));
+                        let is_read = self.element(window, other, &there, out).1;
+                        let is_new = out.not(is_read);
+                        mask = out.and(mask, is_new);
+                    }
+                    let var = out.program.new_var(out.program[tile].ty);
                     out.push(StmtKind::Load { var, from, mask });
                     let keep =
-                        out.nested(|out| out.store(window.cell(tile, point, steps), var.into()));
-                    out.guard(mask, keep);
-                });
-            }
-            tiles.push(tile);
+                        out.nested(|out| out.store(window.cell(tile, &point, place.0), var.into()));
+                    stores.extend(out.nested(|out| out.guard(mask, keep)));
+                }
+                out.block.extend(stores);
+            });
         }
         out.repeat("wavefront", (2 * SIDE - 1).into(), Mapping::Serial, |out, step| {
             out.repeat(&self.loops[0].name, SIDE.into(), Mapping::Parallel, |out, row| {
                 let point = [row.clone(), step - row];
                 let (mut renaming, reached) = self.counters(&point, [0, 0]);
-                let runs = out.all_non_negative(
-                    [point[1].clone(), -&point[1] + (SIDE - 1)].into_iter().chain(reached),
-                );
+                let runs = out.all_non_negative([point[1].clone()].into_iter().chain(reached));
                 let mut body = self.loops[1].body.clone();
                 redirect(&mut body, &|access| {
                     let (window, &tile) =
@@ -293,14 +298,13 @@ impl Tile<'_> {
         });
         for (window, &tile) in windows.iter().zip(&tiles) {
             let Some(steps) = window.written.filter(|_| window.is_filled) else { continue };
-            self.for_each(window, steps, [SIDE; 2], out, &|out, element, point, reached| {
-                let (exists, store) = (
-                    out.all_non_negative(reached),
-                    out.nested(|out| {
-                        let value = out.load(window.cell(tile, point, steps));
-                        out.store(element, value);
-                    }),
-                );
+            out.repeat("element", (SIDE * SIDE).into(), Mapping::Parallel, |out, number| {
+                let point = Self::point(window, [SIDE; 2], &number);
+                let (element, exists) = self.element(window, (steps, [SIDE; 2]), &point, out);
+                let store = out.nested(|out| {
+                    let value = out.load(window.cell(tile, &point, steps));
+                    out.store(element, value);
+                });
                 out.guard(exists, store);
             });
         }

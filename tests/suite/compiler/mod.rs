@@ -5,6 +5,7 @@ pub mod by_key;
 pub mod cards;
 mod contractions;
 mod eighths;
+pub mod eliminations;
 mod explaining;
 mod fallbacks;
 pub mod forms;

@@ -121,9 +121,11 @@ fn programs() -> Vec<Kernel> {
         grids: lbm_push, median;
         scattering: zbuffer, zbuffer_skipping, groupby, groupby_with_helper, radix, radix_backwards;
         particles: forces;
+        fourier: fft, fft_by_twiddles;
         selecting: top_k, route;
         tables: needleman, sat, floyd;
     };
+    all.extend(crate::compiler::eliminations::kernels());
     all.extend([attention::by_rows::kernel::<true>(), attention::online::kernel::<false>()]);
     all
 }

@@ -166,10 +166,10 @@ impl Kernel<'_> {
             let most =
                 self.facts.range(&(self.tiles_along(side) + self.plan.parts)).max.min(MAX_COUNT);
             let tile = match &tiles[side] {
-                tile if *tile == Index::ZERO => Index::ZERO,
                 tile if self.plan.pair.is_some_and(|shared| 1 - shared == side) => {
                     tile.minimum(&most.into()) * 2 + &self.rank
                 }
+                tile if *tile == Index::ZERO => Index::ZERO,
                 tile => tile.minimum(&most.into()),
             };
             Index::from(out.index(Type::U64, tile)) * self.plan.tile[side]

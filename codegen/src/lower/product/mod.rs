@@ -1,5 +1,6 @@
-//! Writes the launch of a contraction. A block takes a tile of the result, streams both factors through shared
-//! memory, and multiplies on the tensor cores where the types allow.
+//! Writes the launch of a contraction. A block takes tiles of the result, streams the factors through shared
+//! memory, and multiplies on the tensor cores where the types allow: on Hopper in `groups` of warps that
+//! others feed, and else in a `ring` of stages that all warps fill.
 //!
 //! ```text
 //! for i in 0..M { for j in 0..N {           launch a block for each tile {
