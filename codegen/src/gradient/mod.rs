@@ -16,6 +16,7 @@ mod rules;
 mod sizes;
 mod sums;
 mod tidying;
+mod weighted;
 
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
@@ -93,7 +94,13 @@ fn strip(block: &mut Block) {
 /// A first try shows what would be kept, and so where it pays to run something again.
 fn derive(mut region: Region, is_outermost: bool, out: &mut Writer<'_>) -> Result<()> {
     preparing::settle_integers(&mut region.forward, Default::default());
+    preparing::share_loads(&mut region.forward);
     dead_code::block(&mut region.forward, out.program);
+    if is_outermost {
+        let activity =
+            Activity::of(&region.forward, region.wanted.iter().map(|it| it.0), out.program)?;
+        weighted::give(&mut region.forward, &activity, out.program);
+    }
     let mut ways = Ways::of(&region, is_outermost, out)?;
     // A second run drops the regions in it, which a gradient of this one would need.
     let may_run_again =

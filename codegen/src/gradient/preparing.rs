@@ -101,6 +101,29 @@ pub fn settle_integers(block: &mut Block, mut known: FxHashMap<ArrayId, Value>) 
     }
 }
 
+/// Puts for a load the value of an earlier one in its block, so that one tape keeps both.
+pub fn share_loads(block: &mut Block) {
+    let mut loaded = FxHashMap::<Access, Var>::default();
+    for stmt in block {
+        if let StmtKind::Load { var, from, mask: Value::TRUE } = &stmt.kind {
+            let first = *loaded.entry(from.clone()).or_insert(*var);
+            if first != *var && var.ty.is_float() {
+                stmt.kind =
+                    StmtKind::Let { var: *var, value: Rvalue::Op(Op::Cast, vec![first.into()]) };
+            }
+        } else {
+            match stmt.blocks().next() {
+                Some(_) => loaded.clear(),
+                None => {
+                    let writes = Effects::without_variables(std::slice::from_ref(stmt)).writes;
+                    loaded.retain(|at, _| !writes.contains(&at.array))
+                }
+            }
+            stmt.blocks_mut().for_each(share_loads);
+        }
+    }
+}
+
 /// What an atomic does where nothing else runs.
 fn in_order(old: Var, op: AtomicOp, to: Access, value: Value, out: &mut Writer<'_>) {
     out.push(StmtKind::Load { var: old, from: to.clone(), mask: Value::TRUE });

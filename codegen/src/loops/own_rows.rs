@@ -25,6 +25,8 @@ use crate::edit::{Writer, for_each_nested, with_body};
 
 /// How often each element has to be touched, on average, to repay its copies.
 const REUSE: f64 = 8.0;
+/// So many loops in a row are steps too.
+const STEPS: usize = 4;
 /// The most bytes of rows, which leave room for several blocks on a multiprocessor.
 const ROOM: i128 = 32 * 1024;
 
@@ -32,7 +34,10 @@ const ROOM: i128 = 32 * 1024;
 type Suits<'a> = &'a dyn Fn(&[Stmt], ArrayId, &Index) -> bool;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
-    copy(program, context, &|body, _, _| contains(body, &takes_steps))
+    let is_step = |stmt: &&Stmt| !free_band(stmt).is_empty();
+    copy(program, context, &|body, _, _| {
+        contains(body, &takes_steps) || body.iter().filter(is_step).count() >= STEPS
+    })
 }
 
 pub fn for_registers(program: &mut Program, context: &mut Context) -> Result<()> {

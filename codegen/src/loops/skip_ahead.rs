@@ -73,13 +73,17 @@ fn skip(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block> 
         && !contains(then, &is_asked))
     .then_some(())?;
 
-    let (ahead, mut nest) = (facts.in_true_scale(AHEAD), Block::new());
+    let (ahead, mut nest, mut facts) = (facts.in_true_scale(AHEAD), Block::new(), facts.clone());
     let stretches = each.count.ceil_div(&ahead.into());
     Writer::new(program, &mut nest, stmt.at).repeat(
         &each.name,
         stretches,
         Mapping::Serial,
         |out, number| {
+            number
+                .as_var()
+                .into_iter()
+                .for_each(|it| facts.count(it, &each.count.ceil_div(&ahead.into())));
             let start = number * ahead;
             let length = (&each.count - &start).minimum(&ahead.into());
             let held = hold(each, test, &whole, (&start, &length, ahead), out);
@@ -110,7 +114,15 @@ fn skip(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block> 
                 });
                 let first = Index::from(out.load(first)).minimum(&ahead.into());
                 let is_found = out.non_negative(&length - 1 - &first);
-                let taken = out.nested(|out| _ = iteration(&first, &[test, then].concat(), out));
+                let mut taken =
+                    out.nested(|out| _ = iteration(&first, &[test, then].concat(), out));
+                dead_code::block(&mut taken, out.program);
+                let is_nested = |stmt: &Stmt| {
+                    stmt.blocks().any(|inner| contains(inner, &|it| !is_in_registers(it, &facts)))
+                };
+                if !taken.iter().any(|it| is_nested(it) || is_loop(&it.kind)) {
+                    taken = out.nested(|out| flatten(&taken, Value::TRUE, out));
+                }
                 out.guard(is_found, taken);
                 let (is_done, after) = (out.not(is_found), out.index(Type::U32, first + 1));
                 out.store(next.clone(), after);
@@ -127,6 +139,40 @@ fn skip(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block> 
     );
     dead_code::block(&mut nest, program);
     Some(nest)
+}
+
+fn is_in_registers(kind: &StmtKind, facts: &Facts) -> bool {
+    match kind {
+        StmtKind::Store { to, .. } => to.index.is_empty(),
+        // Its branch may be why it fits its type.
+        StmtKind::Let { value: Rvalue::Index(index), var } => facts.range(index).fits(var.ty),
+        _ => matches!(kind, StmtKind::Let { .. } | StmtKind::Load { .. } | StmtKind::If { .. }),
+    }
+}
+
+/// Appends `code` with choices for its branches, whose every end would have to move the whole state.
+fn flatten(code: &[Stmt], runs: Value, out: &mut Writer<'_>) {
+    for stmt in code {
+        match &stmt.kind {
+            StmtKind::If { condition, then, otherwise } => {
+                let opposite = out.not(*condition);
+                for (branch, holds) in [(otherwise, opposite), (then, *condition)] {
+                    let runs = out.and(runs, holds);
+                    flatten(branch, runs, out);
+                }
+            }
+            StmtKind::Store { to, value } if runs != Value::TRUE => {
+                let old = out.load(to.clone());
+                let new = out.op(old.ty(), Op::Select, &[runs, *value, old]);
+                out.store(to.clone(), new);
+            }
+            StmtKind::Load { var, from, mask } if !from.index.is_empty() => {
+                let mask = out.and(runs, *mask);
+                out.push(StmtKind::Load { var: *var, from: from.clone(), mask });
+            }
+            _ => out.block.push(stmt.clone()),
+        }
+    }
 }
 
 /// Copies what `test` reads of a stretch, wherever that is the same each time, so that it can stay in

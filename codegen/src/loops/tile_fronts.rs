@@ -17,7 +17,7 @@ use nestrel_dsl::ir::*;
 use crate::analysis::band::band;
 use crate::analysis::effects::{Effects, access_of, access_of_mut, contains, is_loop};
 use crate::analysis::facts::Facts;
-use crate::edit::{Renaming, Writer};
+use crate::edit::{Renaming, Writer, unroll};
 
 const SIDE: i128 = 64;
 /// How far apart the accesses to an array may lie, and the most bytes of all arrays for one point.
@@ -280,7 +280,7 @@ impl Tile<'_> {
                 out.block.extend(stores);
             });
         }
-        out.repeat("wavefront", (2 * SIDE - 1).into(), Mapping::Serial, |out, step| {
+        out.repeat("wavefront", (2 * SIDE).into(), Mapping::Serial, |out, step| {
             out.repeat(&self.loops[0].name, SIDE.into(), Mapping::Parallel, |out, row| {
                 let point = [row.clone(), step - row];
                 let (mut renaming, reached) = self.counters(&point, [0, 0]);
@@ -296,6 +296,10 @@ impl Tile<'_> {
             });
             out.ask(Hints { mapping: Some(Mapping::Threads), ..Hints::default() });
         });
+        // The steps' places in the tile then differ by constants.
+        if let Some(Stmt { kind: StmtKind::For(steps), .. }) = out.block.pop() {
+            unroll::by(&steps, SIDE / 2, out);
+        }
         for (window, &tile) in windows.iter().zip(&tiles) {
             let Some(steps) = window.written.filter(|_| window.is_filled) else { continue };
             out.repeat("element", (SIDE * SIDE).into(), Mapping::Parallel, |out, number| {

@@ -1,5 +1,6 @@
 //! Gradients agree with central differences of the same function in plain Rust.
 
+mod attention;
 mod calls;
 mod edges;
 mod layers;

@@ -48,7 +48,9 @@ pub fn compared(a: &Index, side: Ordering, b: &Index) -> Vec<Index> {
 pub fn of<'a>(nest: &'a Nest, facts: &Facts) -> Option<Steps<'a>> {
     let [i, j, k] = nest.cube.map(Index::from);
     let never = |claim: Index| {
-        nest.pieces.iter().all(|it| facts.excludes(&[&it.domain[..], &[claim.clone()]].concat()))
+        nest.pieces
+            .iter()
+            .all(|it| facts.excludes(&[&it.domain[..], std::slice::from_ref(&claim)].concat()))
     };
     let count = nest.shape.iter().find(|&extent| never(&k - extent))?.clone();
     never(-&k - 2).then_some(())?;

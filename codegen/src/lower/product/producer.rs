@@ -65,7 +65,7 @@ impl Kernel<'_> {
             );
             let (extent, has_edge) = (
                 &self.product.extents()[side],
-                !view.runs_on && trims_edge(self.product, side, along, self.plan),
+                view.runs_on == [false; 2] && trims_edge(self.product, side, along, self.plan),
             );
             maps.push(TensorMap { lines: lines.into(), ..view.map.clone() });
             maps.extend(has_edge.then(|| TensorMap {

@@ -247,11 +247,14 @@ impl<'a> Kernel<'a> {
                 TileStmt { values, reads, writes: vec![whole], ..TileStmt::new(op) }.into(),
             ));
         });
-        if !view.runs_on {
+        if view.runs_on == [false; 2] {
             return out.block.extend(then);
         }
-        // The engine would write on into the next group's rows.
-        let condition = out.non_negative(&self.product.extents()[0] - &start[0] - ROWS);
+        // The engine would write on into the next group's columns or rows.
+        let [rows, columns, _] = self.product.extents();
+        let room = [columns - &start[1] - line(outlet.value.ty()), rows - &start[0] - ROWS];
+        let condition = out
+            .all_non_negative(room.into_iter().zip(view.runs_on).filter(|it| it.1).map(|it| it.0));
         let otherwise = out.nested(|out| {
             tile_op(TileOp::AwaitStores { pending: 0 }, out);
             by_rows(out)

@@ -47,7 +47,9 @@ pub fn plans(model: &Model, facts: &Facts, context: &mut Context) -> Vec<Plan> {
     let (mut ranked, mut options) = (Vec::from_iter(model.timed(&model.likely)), Vec::new());
     ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
     for (plan, _) in ranked {
-        if options.len() < QUICKEST || options.iter().all(|other| kind(other) != kind(&plan)) {
+        if options.len() < crate::machine::knob("QUICKEST", QUICKEST as i128) as usize
+            || options.iter().all(|other| kind(other) != kind(&plan))
+        {
             options.push(plan);
         }
     }
@@ -116,7 +118,7 @@ fn samples(sizes: &[Index; 4], facts: &Facts) -> Vec<[f64; 4]> {
         {
             let [least, most] = span(var);
             let value = (least + (most - least) * (number as f64 * step).fract()).exp2();
-            let is_round = role(var) != Some(1) || number % 2 == 0;
+            let is_round = role(var) != Some(1) || number.is_multiple_of(2);
             let unit = if is_round { (value.log2().floor() - 2.0).max(0.0).exp2() } else { 1.0 };
             facts.expect(var, ((value / unit).ceil() * unit) as i128);
         }

@@ -187,5 +187,5 @@ pub fn box_view(
     let mut view =
         view(from, [&piece.axes[along], &piece.axes[1 - along]], product, program, facts)?;
     view.map.rounds = program[from.array].ty == Type::F32;
-    (!view.runs_on || along == DEPTH).then_some(view)
+    (!view.is_uneven[usize::from(along != DEPTH)]).then_some(view)
 }

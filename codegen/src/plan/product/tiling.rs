@@ -95,6 +95,9 @@ const WORDS_BY_THREADS: &[Shape] = &[
 const LONG_WORDS_BY_THREADS: &[Shape] =
     &[([64, 128, 128], [2, 2], 3, 2, 50.0), ([32, 64, 128], [2, 2], 3, 4, 35.0)];
 
+/// The most lines in the depth of a step.
+pub const MAX_SLICES: i128 = 4;
+
 /// Rows, warps, teams and feeders. The width is free. Several feeders hide each other's loads where they
 /// compute a factor.
 const GROUPS: &[[i128; 4]] = &[
@@ -182,7 +185,7 @@ impl Brief<'_> {
             GROUPS.iter().filter(|shape| shape[3] == 1 || computes)
         {
             let slices: &[i128] =
-                if is_turned || rows > SLAB && !computes { &[1] } else { &[1, 2, 4] };
+                if is_turned || rows > SLAB && !computes { &[1] } else { &[1, 2, MAX_SLICES] };
             // Blocks whose threads fetch would hold each other up.
             let pairs = (0..2).filter(|_| base.copiers() == 0).map(Some);
             for (pair, slices) in

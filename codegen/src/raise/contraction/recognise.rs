@@ -26,12 +26,35 @@ pub fn product(
     program: &mut Program,
     facts: &mut Facts,
 ) -> Option<Product> {
-    [take_apart, in_groups, with_sunk_bounds].into_iter().find_map(|read| {
+    [with_depths, take_apart, with_bounds, with_sunk_bounds].into_iter().find_map(|read| {
         let mark = facts.mark();
         let product = read(stmt, mixes, program, facts);
         facts.leave(mark);
         product
     })
+}
+
+/// A band whose first counter sets the length of the sum for a whole product.
+fn with_depths(
+    stmt: &Stmt,
+    mixes: bool,
+    program: &mut Program,
+    facts: &mut Facts,
+) -> Option<Product> {
+    let loops = Some(free_band(stmt)).filter(|loops| loops.len() > 2)?;
+    let follows =
+        |kind: &StmtKind| matches!(kind, StmtKind::For(each) if each.count.mentions(loops[0].var));
+    contains(&loops.last()?.body, &follows)
+        .then(|| in_groups(&loops[..1], mixes, program, facts))?
+}
+
+fn with_bounds(
+    stmt: &Stmt,
+    mixes: bool,
+    program: &mut Program,
+    facts: &mut Facts,
+) -> Option<Product> {
+    in_groups(&free_band(stmt), mixes, program, facts)
 }
 
 /// A band whose innermost body starts by loading what depends only on its first counter.
@@ -59,17 +82,16 @@ fn with_sunk_bounds(
     (is_whole && !bounds.is_empty()).then_some(())?;
     let around = |body, each: &Loop| StmtKind::For(Loop { body, ..each.clone() }).at(stmt.at);
     bounds.extend(loops[1..].iter().rev().fold(body, |body, each| vec![around(body, each)]));
-    in_groups(&around(bounds, loops[0]), mixes, program, facts)
+    with_bounds(&around(bounds, loops[0]), mixes, program, facts)
 }
 
-/// A band whose points each work out some bounds, from what the nest leaves alone, and run a product.
+/// Loops whose points each work out some bounds, from what the nest leaves alone, and run a product.
 fn in_groups(
-    stmt: &Stmt,
+    loops: &[&Loop],
     mixes: bool,
     program: &mut Program,
     facts: &mut Facts,
 ) -> Option<Product> {
-    let loops = free_band(stmt);
     let (nest, bounds) = loops.last()?.body.split_last()?;
     let is_bound = |stmt: &Stmt| matches!(stmt.kind, StmtKind::Let { .. } | StmtKind::Load { .. });
     (bounds.iter().all(is_bound) && free_band(nest).len() >= 2).then_some(())?;
@@ -86,9 +108,15 @@ fn in_groups(
     bounds.iter().for_each(|stmt| facts.pass(stmt));
     let mut product = take_apart(nest, mixes, program, facts)?;
 
-    // Groups share out the extent that a counter runs along from an offset, or else each use half of it.
+    // Groups whose counts are data share out the extent that a counter runs along from an offset, or else
+    // each use half of it.
     let usual = |(var, count): &(Var, Index)| {
-        let mut found = (!varies(count)).then(|| count.clone());
+        let count = count.substitute(&|var| match facts.definition(var.into()) {
+            Some(Rvalue::Index(index)) if own.contains(&var) => Some(index.clone()),
+            _ => None,
+        });
+        let middle = |var| Some(axes.iter().find(|it| it.0 == var)?.1.floor_div(&2.into()));
+        let mut found = Some(count.substitute(&middle)).filter(|it| !varies(it));
         walk(std::slice::from_ref(nest), &mut |stmt| {
             let places = access_of(stmt).into_iter().flat_map(|(it, _)| {
                 subscripts(it, program).into_iter().zip(&program[it.array].shape)
@@ -108,8 +136,7 @@ fn in_groups(
         .map(|axes| axes.iter().try_fold(Index::ONE, |all, axis| Some(all * usual(axis)?)));
     // A scale is loaded even where a sum has no terms.
     let may_be_empty = varies(&points(&left[1]));
-    (!varies(&points(&product.batch)) && !(may_be_empty && product.scale.is_some()))
-        .then_some(())?;
+    (!(varies(&points(&product.batch)) || may_be_empty && product.scale.is_some())).then_some(())?;
     product.counts.extend(axes.iter().map(|axis| axis.1.clone()));
     product.names.splice(0..0, loops.iter().map(|each| each.name.clone()));
     let groups = Groups { axes, bounds: bounds.to_vec(), own, usual: [rows?, columns?, depth?] };

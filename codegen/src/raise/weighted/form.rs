@@ -3,7 +3,7 @@
 use nestrel_dsl::ir::*;
 
 use super::terms::{Conditions, Factors, Keys, factors, from_nothing};
-use super::{MAX_WIDTH, Output, Weighted, rows};
+use super::{Output, Weighted};
 use crate::analysis::facts::Facts;
 use crate::analysis::transitions::Expressions;
 use crate::raise::formula::read::Layer;
@@ -45,12 +45,13 @@ fn float(value: f64) -> Value {
 }
 
 /// Each of the `layers` has to have the axes of the first, or all but that of the columns. What is
-/// learnt of the counters stays in `facts`.
+/// learnt of the counters stays in `facts`. The depth and the columns are given apart, and all axes
+/// are rows.
 pub fn weighted(
     mut layers: Vec<(ArrayId, Layer)>,
     algebra: &mut Algebra<'_>,
     facts: &mut Facts,
-) -> Option<Weighted> {
+) -> Option<(Weighted, [Index; 2])> {
     layers.sort_by_key(|(_, layer)| std::cmp::Reverse(layer.axes.len()));
     let main = layers.first()?.1.clone();
     main.axes.iter().for_each(|(var, count)| facts.count(*var, count));
@@ -187,17 +188,15 @@ pub fn weighted(
     for output in &mut outputs {
         output.value = by_reciprocal(output, column, &mut scales, algebra);
     }
-    let [width, columns] =
-        [&sum.count, &columns].map(|it| it.as_constant().filter(|it| (1..=MAX_WIDTH).contains(it)));
-    let mut form = Weighted {
+    let form = Weighted {
         formulas: Default::default(),
         bounds: Default::default(),
         batch: Vec::new(),
         rows: axes,
         exists: Value::TRUE,
         key,
-        depth: (depth, width?),
-        column: (column, columns?),
+        depth: (depth, 0),
+        column: (column, 0),
         unweighed: (range != whole).then_some(whole),
         range,
         keeps,
@@ -220,8 +219,7 @@ pub fn weighted(
         most_keys: None,
         at: SiteId::default(),
     };
-    rows::arrange(&mut form, algebra, facts)?;
-    Some(form)
+    Some((form, [sum.count, columns]))
 }
 
 /// A half hides the rounding of a reciprocal, which all its columns can share.

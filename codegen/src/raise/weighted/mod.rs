@@ -22,7 +22,7 @@ use nestrel_dsl::ir::*;
 
 use super::contraction::is_narrow;
 use super::contraction::piece::Axes;
-use super::formula::read::Reader;
+use super::formula::read::{Layer, Reader};
 use super::formula::write::{Bounds, Scope};
 use super::formula::{Algebra, Formulas, Substitution};
 use crate::analysis::effects::Effects;
@@ -96,15 +96,40 @@ impl Weighted {
         Some(Self { formulas, at: run.last()?.at, ..form? })
     }
 
-    fn read(run: &[Stmt], algebra: Algebra<'_>, facts: &mut Facts) -> Option<Self> {
-        let (written, mut reader) =
-            (Effects::without_variables(run).writes, Reader::new(algebra, facts));
+    /// The formulas of `run` alone, with its depth and its columns, which may be anything. All its axes
+    /// are rows, and what is learnt of their counters stays in `facts`.
+    pub fn of_any_width(
+        run: &[Stmt],
+        program: &mut Program,
+        facts: &mut Facts,
+    ) -> Option<(Self, [Index; 2])> {
+        let mut formulas = Formulas::default();
+        let mut algebra = Algebra { formulas: &mut formulas, program };
+        let layers = Self::layers(run, &mut algebra, facts)?;
+        let (mut form, widths) = form::weighted(layers, &mut algebra, facts)?;
+        rows::anchor_keys(&mut form, &mut algebra, facts);
+        Some((Self { formulas, at: run.last()?.at, ..form }, widths))
+    }
+
+    fn layers(
+        run: &[Stmt],
+        algebra: &mut Algebra<'_>,
+        facts: &mut Facts,
+    ) -> Option<Vec<(ArrayId, Layer)>> {
+        let algebra = Algebra { formulas: algebra.formulas, program: algebra.program };
+        let mut reader = Reader::new(algebra, facts);
         reader.block(run)?;
-        let layers = written.into_iter().map(|array| Some((array, reader.result(array)?)));
-        let layers = layers.collect::<Option<_>>()?;
-        let Reader { mut algebra, facts, .. } = reader;
-        let mark = facts.mark();
-        let mut form = form::weighted(layers, &mut algebra, facts)?;
+        let written = Effects::without_variables(run).writes;
+        written.into_iter().map(|array| Some((array, reader.result(array)?))).collect()
+    }
+
+    fn read(run: &[Stmt], mut algebra: Algebra<'_>, facts: &mut Facts) -> Option<Self> {
+        let (layers, mark) = (Self::layers(run, &mut algebra, facts)?, facts.mark());
+        let (mut form, widths) = form::weighted(layers, &mut algebra, facts)?;
+        let [depth, columns] =
+            widths.map(|it| it.as_constant().filter(|it| (1..=MAX_WIDTH).contains(it)));
+        (form.depth.1, form.column.1) = (depth?, columns?);
+        rows::arrange(&mut form, &mut algebra, facts)?;
         facts.leave(mark);
         rows::bound_loads(&mut form, &mut algebra, facts);
         // The values that are passed over have to be looked at, and only they can be.

@@ -92,7 +92,7 @@ fn widen(form: &mut Weighted, algebra: &mut Algebra<'_>, facts: &Facts) -> Optio
 }
 
 /// Numbers the keys by where they lie, where each row counts them from a start of its own.
-fn anchor_keys(form: &mut Weighted, algebra: &mut Algebra<'_>, facts: &Facts) -> Option<()> {
+pub fn anchor_keys(form: &mut Weighted, algebra: &mut Algebra<'_>, facts: &Facts) -> Option<()> {
     let loads = loads(&form.factors[1..2], algebra.formulas);
     let subscript = loads.iter().flat_map(|it| &it.1.index).find(|it| it.mentions(form.key))?;
     let (slope, rest) = subscript.linear_in(form.key)?;

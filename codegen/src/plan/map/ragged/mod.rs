@@ -27,9 +27,9 @@ use crate::machine::{LAUNCH, MAX_THREADS, STAYING_THREADS, WARP};
 use crate::plan::fold::part::{self, Part};
 use crate::plan::fold::team::Team;
 
-/// The longest row of a thread, where each block keeps a list of its own, and where the grid does.
-const SHORT: [i128; 2] = [48, 24];
-/// The most iterations that a warp takes at once.
+/// The longest row of a thread.
+const SHORT: i128 = 48;
+/// The most iterations that a warp takes at once, or a quarter of it where that gives more warps work.
 const PIECE: i128 = 2048;
 /// Stands in a list for no point.
 const NONE: i128 = u32::MAX as i128;
@@ -220,7 +220,7 @@ impl Mapper<'_> {
         };
         let entries = self.facts.estimate(&row.entries(self.program, self.facts));
         let is_large = machine.streaming(8.0 * entries) > 4.0 * LAUNCH
-            || entries > band.points(self.facts) * SHORT[0] as f64;
+            || entries > band.points(self.facts) * SHORT as f64;
         let (rows, warps) = (
             Rows { band, row, point, points },
             2 * machine.ample_threads() as i128 / i128::from(WARP),
@@ -260,10 +260,9 @@ impl Mapper<'_> {
                 });
                 let list = List { length: at(length, 0), points: listed, room: threads.into() };
                 out.store(list.length.clone(), Scalar::zero(Type::U32).into());
-                let short =
-                    row.for_thread(&band.body, facts.in_true_scale(SHORT[0]), out, &|out| {
-                        list.push(point, out)
-                    });
+                let short = row.for_thread(&band.body, facts.in_true_scale(SHORT), out, &|out| {
+                    list.push(point, out)
+                });
                 let count = (points - &group * threads).minimum(&threads.into());
                 out.repeat("row", count, Mapping::Threads, |out, own| {
                     at_point(band, &group * threads + own, &short, facts, out)
@@ -278,8 +277,9 @@ impl Mapper<'_> {
 
     fn with_lists_of_the_grid(&mut self, rows: &Rows, warps: i128, out: &mut Block) -> Result<()> {
         let (Rows { band, row, point, points }, mut set_up) = (rows, Block::new());
-        let (size, entries) =
-            (self.facts.in_true_scale(PIECE), row.entries(self.program, self.facts));
+        let entries = row.entries(self.program, self.facts);
+        let is_little = self.facts.estimate(&entries) < (warps * PIECE) as f64 / 2.0;
+        let size = self.facts.in_true_scale(if is_little { PIECE / 4 } else { PIECE });
         let part =
             row.part(&band.body, self.program, self.facts).filter(|_| entries != Index::ZERO);
         let (facts, mut writer) = (&*self.facts, Writer::new(self.program, &mut set_up, band.at));
@@ -309,16 +309,15 @@ impl Mapper<'_> {
                 results,
             }
         });
-        let short =
-            row.for_thread(&band.body, facts.in_true_scale(SHORT[1]), &mut writer, &|out| {
-                let Some(pieces) = &pieces else { return whole.push(point, out) };
-                let (condition, then) = (
-                    out.non_negative(-&row.each.count + size),
-                    out.nested(|out| whole.push(point, out)),
-                );
-                let otherwise = out.nested(|out| pieces.push(rows, &whole, out));
-                out.push(StmtKind::If { condition, then, otherwise });
-            });
+        let short = row.for_thread(&band.body, facts.in_true_scale(SHORT), &mut writer, &|out| {
+            let Some(pieces) = &pieces else { return whole.push(point, out) };
+            let (condition, then) = (
+                out.non_negative(-&row.each.count + size),
+                out.nested(|out| whole.push(point, out)),
+            );
+            let otherwise = out.nested(|out| pieces.push(rows, &whole, out));
+            out.push(StmtKind::If { condition, then, otherwise });
+        });
 
         let (warps, mut kernels) = (warps.min(facts.range(points).max.max(8)), Block::new());
         let mut writer = Writer::new(self.program, &mut kernels, band.at);
