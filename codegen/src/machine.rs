@@ -139,7 +139,3 @@ impl Machine {
         workers < self.ample_threads() && length * 16.0 * STEP > 4.0 * LAUNCH
     }
 }
-
-pub fn knob(name: &str, usual: i128) -> i128 {
-    std::env::var(name).map_or(usual, |it| it.parse().unwrap())
-}

@@ -137,7 +137,10 @@ fn point(
             room -= bytes;
             let mut old = std::mem::take(body);
             let mut out = Writer::new(program, body, at);
-            let own = out.alloc(Array::temporary(name, ty, inner.to_vec(), Space::Unplaced));
+            // A thread for each point would have to keep a long row in memory that is no nearer.
+            let is_long = bytes > MAX_OWN * 8 && !contains(&old, &takes_steps);
+            let space = if is_long { Space::Shared } else { Space::Unplaced };
+            let own = out.alloc(Array::temporary(name, ty, inner.to_vec(), space));
             walk_mut(&mut old, &mut |stmt| {
                 if let Some(access) = access_of_mut(stmt).filter(|it| it.array == array) {
                     *access = Access { array: own, index: access.index[row.len()..].to_vec() };

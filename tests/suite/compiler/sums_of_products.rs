@@ -15,6 +15,15 @@ gpu_kernel! {
         } }
     }
 
+    fn with_a_short_one<M, K>(a: &[f32; [M, K]], b: &[f32; [M, K]], c: &mut [f32; [M, M]]) {
+        for i in 0..M { for j in 0..M {
+            let mut sum = 0.0;
+            for k in 0..K { sum += a[[i, k]] * b[[j, k]]; }
+            for k in 0..K.min(48) { sum += b[[i, k]] * a[[j, k]]; }
+            c[[i, j]] = sum;
+        } }
+    }
+
     fn gated<M, K>(a: &[f32; [M, K]], b: &[f32; [M, K]], c: &mut [f32; [M, M]]) {
         for i in 0..M { for j in 0..M {
             let (mut gate, mut value) = (1.0, 2.0);
@@ -49,7 +58,7 @@ device_tests! {
         let (m, k) = (93, 131);
         let (a, b) = (numbers(m * k, 1), numbers(m * k, 2));
         let (a, b) = (a.shaped([m, k])?, b.shaped([m, k])?);
-        for kernel in [in_two_loops::kernel(), gated::kernel(), second_needs_first::kernel()] {
+        for kernel in [in_two_loops::kernel(), with_a_short_one::kernel(), gated::kernel(), second_needs_first::kernel()] {
             let [mut found, mut expected] = [(); 2].map(|()| numbers(m * m, 3));
             kernel.call(device, &mut [Arg::array(&a), Arg::array(&b), Arg::array_mut(&mut found.shaped_mut([m, m])?)])?;
             kernel.call_in_order(&mut [Arg::array(&a), Arg::array(&b), Arg::array_mut(&mut expected.shaped_mut([m, m])?)])?;
@@ -60,7 +69,7 @@ device_tests! {
 
 host_tests! {
     fn each_becomes_a_product_unless_it_is_strict() {
-        for (kernel, count) in [(in_two_loops::kernel(), 2), (gated::kernel(), 3), (in_order::kernel(), 0)] {
+        for (kernel, count) in [(in_two_loops::kernel(), 2), (with_a_short_one::kernel(), 2), (gated::kernel(), 3), (in_order::kernel(), 0)] {
             let explanation = on_gpu(&kernel, &[("M", 4096), ("K", 1024)])?;
             assert_eq!(products_in(&explanation), count, "{explanation}");
         }

@@ -87,7 +87,7 @@ struct Back<'a> {
 pub fn write(mean: &Mean, region: &Region, out: &mut Writer<'_>) {
     let (heads, rows, [depth, columns]) = (points(&mean.batch), &mean.row.1, &mean.widths);
     let (arriving, one) = (region.arriving[0].1, Index::ONE);
-    let means = table("means", Type::F32, [&heads, rows, columns], out);
+    let means = table("means", mean.weights(), [&heads, rows, columns], out);
     let [tops, parts, flows] =
         ["tops", "parts", "flows"].map(|name| table(name, Type::F32, [&heads, rows, &one], out));
     let each_head = |out: &mut Writer<'_>, fill: &dyn Fn(&Back<'_>, &Index, &mut Writer<'_>)| {
@@ -141,7 +141,7 @@ pub fn write(mean: &Mean, region: &Region, out: &mut Writer<'_>) {
             |out: &mut Writer<'_>,
              to,
              value: &dyn Fn(&Index, Point<'_>, &mut Writer<'_>) -> Value| {
-                back.blocks(false, out, &|[top, height, _, end], out| {
+                back.blocks((false, 2 * BLOCK), out, &|[top, height, _, end], out| {
                     sweep([&count, height, end], out, &|out, [t, i, j]| {
                         let point = [&(&first + t), &(top + i), j];
                         let (value, counts) = (value(t, point, out), back.counts(point, out));
@@ -149,7 +149,11 @@ pub fn write(mean: &Mean, region: &Region, out: &mut Writer<'_>) {
                         let value = convert(value, mean.weights(), out);
                         out.store(at(to, [t, point[1], j]), value)
                     })
-                })
+                });
+                // These long epilogues are several times quicker with sizes that the host knows.
+                if mean.is_causal {
+                    out.ask(Hints { mapping: Some(Mapping::Serial), ..Hints::default() });
+                }
             };
         each_weight(out, weights, &|_, point @ [n, i, _], out| {
             let x = back.score(point, out);
@@ -177,7 +181,7 @@ pub fn write(mean: &Mean, region: &Region, out: &mut Writer<'_>) {
                     [i.clone(), j.clone()],
                 )
             };
-            back.blocks(side > 0, out, &|[top, height, start, length], out| {
+            back.blocks((side > 0, BLOCK), out, &|[top, height, start, length], out| {
                 sweep([&count, height, shapes[side][1]], out, &|out, [t, own, d]| {
                     let sum =
                         dot(length, out, &|step| pair(t, [&(top + own), &(start + step)], d).0);
@@ -336,6 +340,7 @@ impl Back<'_> {
                 product(own, self.element(2, point, c), out)
             });
             let value = out.op(Type::F32, Op::Div, &[sum, total]);
+            let value = convert(value, mean.weights(), out);
             out.store(at(means, [n, i, c]), value)
         });
         let part = out.op(Type::F32, Op::Div, &[float(1.0), total]);
@@ -347,7 +352,7 @@ impl Back<'_> {
     /// those on the other side whose weights are kept.
     fn blocks(
         &self,
-        of_keys: bool,
+        (of_keys, block): (bool, i128),
         out: &mut Writer<'_>,
         fill: &dyn Fn([&Index; 4], &mut Writer<'_>),
     ) {
@@ -356,7 +361,6 @@ impl Back<'_> {
         if !self.mean.is_causal {
             return fill([&Index::ZERO, own, &Index::ZERO, other], out);
         }
-        let block = crate::machine::knob("KBLOCK", BLOCK);
         sweep([&own.ceil_div(&block.into())], out, &|out, [number]| {
             let first = number * block;
             let (start, length) = match of_keys {
@@ -367,8 +371,5 @@ impl Back<'_> {
                 .map(|it| Index::from(out.index(Type::U64, it)));
             fill([&first, &height, &start, &length], out)
         });
-        if crate::machine::knob("KSERIAL", 0) > 0 {
-            out.ask(Hints { mapping: Some(Mapping::Serial), ..Hints::default() });
-        }
     }
 }

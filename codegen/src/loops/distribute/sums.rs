@@ -22,7 +22,7 @@ use crate::context::Context;
 use crate::edit::{Renaming, Writer, rewrite_downwards, with_body};
 use crate::prove::dead_code;
 
-/// Products with fewer results, or fewer terms in each, do not repay a trip through memory.
+/// Products with fewer results, or fewer terms in the longest, do not repay a trip through memory.
 const MANY_RESULTS: f64 = 8192.0;
 const LONG_SUM: f64 = 128.0;
 const MAX_PRODUCTS: usize = 4;
@@ -74,14 +74,14 @@ fn take_one(stmt: &Stmt, facts: &Facts, out: &mut Writer<'_>) -> Option<Stmt> {
     {
         return None;
     }
-    let mut sums = Vec::new();
+    let (mut sums, mut has_long) = (Vec::new(), false);
     walk(body, &mut |stmt| {
         if let StmtKind::For(each) = &stmt.kind {
-            let is_long = facts.estimate(&each.count) >= LONG_SUM;
-            sums.push(is_long.then(|| terms(each, &counters, out.program)).flatten());
+            has_long |= facts.estimate(&each.count) >= LONG_SUM;
+            sums.push(terms(each, &counters, out.program));
         }
     });
-    let all = sums.into_iter().collect::<Option<Vec<_>>>()?.concat();
+    let all = sums.into_iter().collect::<Option<Vec<_>>>().filter(|_| has_long)?.concat();
     let (&first, others) = all.split_first().filter(|_| (2..=MAX_PRODUCTS).contains(&all.len()))?;
 
     let Array { name, ty, .. } = out.program[first.total].clone();

@@ -47,9 +47,7 @@ pub fn plans(model: &Model, facts: &Facts, context: &mut Context) -> Vec<Plan> {
     let (mut ranked, mut options) = (Vec::from_iter(model.timed(&model.likely)), Vec::new());
     ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
     for (plan, _) in ranked {
-        if options.len() < crate::machine::knob("QUICKEST", QUICKEST as i128) as usize
-            || options.iter().all(|other| kind(other) != kind(&plan))
-        {
+        if options.len() < QUICKEST || options.iter().all(|other| kind(other) != kind(&plan)) {
             options.push(plan);
         }
     }
