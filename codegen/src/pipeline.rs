@@ -63,7 +63,7 @@ pub const TO_TILED: &[Phase] = phases! {
         privatise::run,
     }
     fuse -> InOrder {
-        ping_pong::run, fuse::run, fuse::steps::run, fuse::siblings::run, distribute::products::run,
+        ping_pong::run, fuse::run, old_state::run, fuse::steps::run, fuse::siblings::run, distribute::products::run,
         // A product that stands alone has new neighbours, for its prologue and its epilogue.
         sink::run, fuse::run,
         square::run, distribute::sums::run, fuse::rows::run, activations::run, roots::run,

@@ -213,7 +213,8 @@ impl Planner<'_> {
         let (var, count, body, start, length, mut outer) = match &mut stmt.kind {
             StmtKind::For(Loop { var, name, count, body, hints, .. }) => {
                 *hints = Hints::default();
-                let length = root(count);
+                // Two arrays that trade places at each step end an even stretch in their own.
+                let length = root(count).ceil_div(&2.into()) * 2;
                 let outer =
                     for_loop(segment, name, count.ceil_div(&length), Mapping::Serial, Block::new());
                 (var, count, body, &number * &length, length, outer.at(at))

@@ -63,7 +63,13 @@ struct Gather<'s, 'p> {
 type Part<'s, 'p> = (Vec<(Var, Index)>, Vec<(&'s Site<'p>, Access)>);
 
 /// Appends `stmt`, or what takes its place.
-pub fn run(stmt: Stmt, facts: &mut Facts, out: &mut Writer<'_>) {
+pub fn run(stmt: Stmt, is_step: bool, facts: &mut Facts, out: &mut Writer<'_>) {
+    if let Some((copy, reading)) = is_step.then(|| through_a_copy(&stmt, facts, out)).flatten()
+        && let Some((whole, squares)) = gathered(&reading, facts, out)
+        && squares.is_empty()
+    {
+        return out.block.extend(copy.into_iter().chain(whole));
+    }
     let Some((whole, squares)) = gathered(&stmt, facts, out) else { return out.block.push(stmt) };
     if !squares.is_empty() && !is_all_in(&stmt, &squares) {
         return out.block.push(stmt);
@@ -94,6 +100,49 @@ pub fn run(stmt: Stmt, facts: &mut Facts, out: &mut Writer<'_>) {
         )),
         None => out.block.extend(whole),
     }
+}
+
+/// A copy of the array whose elements `nest` reads and then clears, each once, and the nest that reads the
+/// copy. In a time loop that costs nothing, since the two arrays can trade places.
+fn through_a_copy(nest: &Stmt, facts: &mut Facts, out: &mut Writer<'_>) -> Option<(Block, Stmt)> {
+    let (mut loops, mut body) = (Vec::new(), from_ref(nest));
+    while let Some(Stmt { kind: StmtKind::For(each), .. }) = body.last()
+        && Effects::without_variables(&body[..body.len() - 1]).writes.is_empty()
+    {
+        loops.push(each);
+        body = &each.body;
+    }
+    let element = body.iter().find_map(|stmt| match &stmt.kind {
+        StmtKind::Store { to, value }
+            if *value == Scalar::zero(value.ty()).into() && to.index.len() == loops.len() =>
+        {
+            Some(to)
+        }
+        _ => None,
+    })?;
+    let mut accesses = Vec::new();
+    walk(from_ref(nest), &mut |stmt| {
+        accesses.extend(access_of(stmt).filter(|it| it.0.array == element.array))
+    });
+    let covers = |(each, (at, extent)): (&&Loop, (&Index, &Index))| {
+        (at - Index::from(each.var)).as_constant().is_some()
+            && (extent - &each.count).as_constant().is_some()
+    };
+    let shape = &out.program[element.array].shape;
+    let is_own = Effects::without_variables(from_ref(nest)).allocates.contains(&element.array);
+    (accesses == [(element, false), (element, true)]
+        && !is_own
+        && !loops.is_empty()
+        && facts.most_workers() == 1
+        && loops.iter().zip(element.index.iter().zip(shape)).all(covers))
+    .then_some(())?;
+    let (mut reading, mut array) = (nest.clone(), element.array);
+    let copy = out.nested(|out| array = out.copy_of(array));
+    walk_mut(std::slice::from_mut(&mut reading), &mut |stmt| match &mut stmt.kind {
+        StmtKind::Load { from, .. } if from == element => from.array = array,
+        _ => {}
+    });
+    Some((copy, reading))
 }
 
 /// Whether all that `stmt` changes, it changes in one loop over one of `counters`. Only then can it run

@@ -112,12 +112,10 @@ pub fn share_loads(block: &mut Block) {
                     StmtKind::Let { var: *var, value: Rvalue::Op(Op::Cast, vec![first.into()]) };
             }
         } else {
-            match stmt.blocks().next() {
-                Some(_) => loaded.clear(),
-                None => {
-                    let writes = Effects::without_variables(std::slice::from_ref(stmt)).writes;
-                    loaded.retain(|at, _| !writes.contains(&at.array))
-                }
+            let writes = Effects::without_variables(std::slice::from_ref(stmt)).writes;
+            match stmt.kind {
+                StmtKind::Region(_) => loaded.clear(),
+                _ => loaded.retain(|at, _| !writes.contains(&at.array)),
             }
             stmt.blocks_mut().for_each(share_loads);
         }

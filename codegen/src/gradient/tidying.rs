@@ -9,10 +9,10 @@ use super::sums::additions;
 use super::{convert, gathering};
 use crate::analysis::coverage::{Sweep, overwritten};
 use crate::analysis::dependence::conflicts;
-use crate::analysis::effects::{Effects, access_of};
+use crate::analysis::effects::{Effects, access_of, is_loop};
 use crate::analysis::facts::Facts;
 use crate::edit::registers::is_small;
-use crate::edit::{Renaming, Writer, for_each_nested, rewrite_downwards, rewrite_upwards};
+use crate::edit::{Renaming, Writer, for_each_nested, rewrite_upwards};
 use crate::loops::registers::in_registers;
 use crate::prove::{dead_code, simplify};
 
@@ -44,11 +44,22 @@ pub fn run(back: &mut Block, spent: &BTreeSet<ArrayId>, program: &mut Program) {
     drop_added_zeros(back, program);
     dead_code::block(back, program);
     drop_last_clearing(back, spent.clone(), program, &mut facts);
-    rewrite_downwards(back, &mut facts, &mut |stmt, facts, out| {
-        gathering::run(stmt.clone(), facts, &mut Writer::new(program, out, stmt.at))
-    });
+    gather(back, false, program, &mut facts);
     dead_code::block(back, program);
     drop_first_clearing(back, program, &mut facts);
+}
+
+/// Outer nests come first. `is_step` says that a loop repeats the block.
+fn gather(block: &mut Block, is_step: bool, program: &mut Program, facts: &mut Facts) {
+    for stmt in std::mem::take(block) {
+        let (start, at) = (block.len(), stmt.at);
+        gathering::run(stmt, is_step, facts, &mut Writer::new(program, block, at));
+        for stmt in &mut block[start..] {
+            let is_step = is_step || is_loop(&stmt.kind);
+            for_each_nested(stmt, facts, |inner, facts| gather(inner, is_step, program, facts));
+            facts.pass(stmt);
+        }
+    }
 }
 
 /// An array need not be set to zero where the next nest that has it starts by adding to each element once.

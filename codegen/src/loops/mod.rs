@@ -6,6 +6,7 @@ pub mod distribute;
 pub mod early_checks;
 pub mod fuse;
 pub mod interchange;
+pub mod old_state;
 pub mod own_rows;
 pub mod parallelise;
 pub mod ping_pong;

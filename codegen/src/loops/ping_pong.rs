@@ -32,7 +32,7 @@ pub fn run(program: &mut Program, _: &mut Context) -> Result<()> {
     Ok(())
 }
 
-fn alternate(stmt: &Stmt, out: &mut Writer<'_>) -> Option<()> {
+pub(super) fn alternate(stmt: &Stmt, out: &mut Writer<'_>) -> Option<()> {
     let StmtKind::For(each @ Loop { mapping: Mapping::Serial, .. }) = &stmt.kind else {
         return None;
     };

@@ -230,7 +230,9 @@ fn on_a_gpu_attention_is_one_pass_and_a_prompt_gets_matrix_products() {
             .to_string();
         println!("{explanation}");
         assert!(explanation.contains("in one pass"), "{explanation}");
-        assert!(explanation.matches("a matrix product").count() >= products, "{explanation}");
+        let found =
+            ["a matrix product", "2 products at once"].map(|it| explanation.matches(it).count());
+        assert!(found[0] + found[1] >= products, "{explanation}");
     }
 }
 

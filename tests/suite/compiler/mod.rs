@@ -28,6 +28,7 @@ pub mod programs;
 mod restructuring;
 mod serial_loops;
 mod shared_memory;
+mod sharing;
 mod staged;
 mod stages;
 mod sums_of_products;

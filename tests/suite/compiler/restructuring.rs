@@ -160,11 +160,20 @@ cases! {
         }
     } => "";
 
+    fn pivots_are_taken_many_at_a_time {
+        for k in 0..N {
+            for i in 0..N {
+                for j in 0..N { a[[i, j]] += a[[i, k]] * a[[k, j]]; }
+            }
+        }
+    } => "pivots pivot";
+
     fn a_range_is_split_at_the_row_that_all_read {
         for k in 0..N {
             for i in 0..N {
                 for j in 0..N { a[[i, j]] += a[[i, k]] * a[[k, j]]; }
             }
+            x[k] = a[[0, 0]];
         }
     } => "k";
 

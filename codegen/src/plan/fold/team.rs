@@ -19,6 +19,8 @@ pub const MAX_HELD: i128 = 32;
 const MAX_STATEMENTS: i128 = 3000;
 /// An iteration of more statements has loads enough of its own.
 const HEAVY: usize = 100;
+/// More sums than this need the registers that only a smaller block leaves each thread.
+const MANY_SUMS: usize = 16;
 pub const LARGEST_BLOCK: i128 = 1024;
 
 #[derive(Clone, Copy)]
@@ -37,7 +39,7 @@ impl Team {
         program: &Program,
         facts: &mut Facts,
     ) -> Option<Self> {
-        let mut longest = None::<(i128, i128, i128)>;
+        let (mut longest, mut sums) = (None::<(i128, i128, i128)>, 0);
         let mark = facts.mark();
         inspect(body, facts, &mut |stmt, facts| {
             if let StmtKind::For(each @ Loop { mapping: Mapping::Folding, .. }) = &stmt.kind {
@@ -50,6 +52,9 @@ impl Team {
                     lanes,
                     if contains(&each.body, &is_loop) { BYTES_IN_FLIGHT } else { bytes },
                 );
+                sums = sums.max(
+                    each.body.iter().filter(|it| matches!(it.kind, StmtKind::Fold(_))).count(),
+                );
                 longest = Some(longest.map_or(row, |longest| longest.max(row)));
             }
         });
@@ -60,7 +65,7 @@ impl Team {
         };
         let mut threads = sized(BYTES_IN_FLIGHT / bytes, MAX_THREADS.into());
         let passes = body.iter().filter(|stmt| is_loop(&stmt.kind)).count();
-        if few || passes > 1 && length <= MAX_HELD * LARGEST_BLOCK {
+        if sums <= MANY_SUMS && (few || passes > 1 && length <= MAX_HELD * LARGEST_BLOCK) {
             threads = threads
                 .max(sized(if few { BYTES_IN_FLIGHT / bytes } else { MAX_HELD }, LARGEST_BLOCK));
         }

@@ -18,6 +18,7 @@ mod resident;
 mod short_rows;
 mod staying;
 mod steps;
+mod together;
 mod transpose;
 pub mod walks;
 
@@ -188,6 +189,9 @@ impl Mapper<'_> {
             self.host(&mut set_up)?;
             out.extend(set_up.into_iter().chain([kernel]));
             return Ok(Block::new());
+        }
+        if let Some(nests) = on_gpu.then(|| self.points_together(&stmt)).flatten() {
+            return Ok(nests);
         }
         let (mut place, chunk) = self.choose(&stmt, depth);
         if self.is_staying

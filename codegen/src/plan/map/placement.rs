@@ -237,7 +237,11 @@ impl Mapper<'_> {
             // Where iterations are ample and their own loops short, each thread gets a whole one.
             let whole = length / f64::from(MAX_THREADS);
             let most = if inner < 64.0 && whole >= multiprocessors { whole } else { length };
-            let chunks = (work / BLOCK_GRAIN).min(MAX_CHUNKS / points).min(most);
+            // Each sum of a chunk is combined by itself.
+            let sums = Effects::without_variables(&each.body).writes.len().max(4) as f64 / 4.0;
+            let chunks = (work / BLOCK_GRAIN / (sums * sums).min(4.0 * sums))
+                .min(MAX_CHUNKS / points)
+                .min(most);
             (points < 2.0 * multiprocessors && chunks >= 4.0).then(|| power_of_two(length / chunks))
         };
         (place, chunk)

@@ -185,11 +185,14 @@ fn take_apart(
     let fits = |condition: &Value, side: usize| {
         term.depends(*condition) & (of_band | CHANGING) & !shares.sets[side] == 0
     };
-    term.skips().iter().all(|condition| fits(condition, 0) || fits(condition, 1)).then_some(())?;
+    // A condition that is the same for all the terms of a sum, and that no factor can take, skips the sum.
+    let (skips, guards): (Vec<Value>, Vec<_>) =
+        term.skips().iter().partition(|condition| fits(condition, 0) || fits(condition, 1));
+    guards.iter().all(|&it| term.depends(it) & !of_band == 0).then_some(())?;
     let is_exact = shares.scales.is_empty()
         && !shares.rounds
         && shares.sides.iter().all(|side| side.len() == 1)
-        && term.skips().iter().all(|condition| fits(condition, 0) && fits(condition, 1));
+        && skips.iter().all(|condition| fits(condition, 0) && fits(condition, 1));
 
     let (sum, mut unused) = (program.new_var(ty), Block::new());
     let mut out = Writer::new(program, &mut unused, update.at);
@@ -205,7 +208,7 @@ fn take_apart(
             term.slice((shares.sets[side] | !of_band) & !CHANGING, facts, out);
             let value = multiply(&shares.sides[side], out);
             let value = narrow(value, ty, &term, out);
-            let kept = term.skips().iter().filter(|condition| fits(condition, side));
+            let kept = skips.iter().filter(|condition| fits(condition, side));
             let kept = kept.fold(Value::TRUE, |all, &next| out.and(all, next));
             let value = out.op(ty, Op::Select, &[kept, value, Scalar::zero(ty).into()]);
             out.store(cell, value);
@@ -219,7 +222,10 @@ fn take_apart(
             term.slice(of_band, facts, out);
             let scaled = multiply(&[&shares.scales[..], &[sum.into()]].concat(), out);
             let old = out.load(update.total.clone());
-            let new = out.op(ty, update.op, &[old, scaled]);
+            let mut new = out.op(ty, update.op, &[old, scaled]);
+            for &guard in &guards {
+                new = out.op(ty, Op::Select, &[guard, new, old]);
+            }
             out.store(update.total.clone(), new);
         });
         crate::prove::dead_code::block(&mut code, out.program);

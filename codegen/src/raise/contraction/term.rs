@@ -128,9 +128,15 @@ impl Term {
             }
             _ => return None,
         };
-        let (last, before) = inner.split_last()?;
+        let (last, before, totals) = match subtotal(inner, program) {
+            Some((before, sum, totals)) => (sum, before, Some(totals)),
+            None => inner.split_last().map(|(last, before)| (last, before, None))?,
+        };
         before.iter().all(|stmt| self.define(stmt)).then_some(())?;
-        self.nest(last, program, facts)
+        let update = self.nest(last, program, facts)?;
+        let Some([part, total]) = totals else { return Some(update) };
+        (update.total.array == part && update.fold == Op::Add)
+            .then(|| Update { total: Access::scalar(total), ..update })
     }
 
     fn update(&mut self, fold: &Fold, at: SiteId, program: &mut Program) -> Option<Update> {
@@ -266,6 +272,32 @@ impl Term {
             out.block.push(stmt);
         }
     }
+}
+
+/// If `block` ends with a loop whose sum starts from zero and is then added to a total: what comes before,
+/// the loop, and the scalars of that sum and of the total.
+fn subtotal<'a>(
+    block: &'a [Stmt],
+    program: &Program,
+) -> Option<(&'a [Stmt], &'a Stmt, [ArrayId; 2])> {
+    let (before, [alloc, start, sum, end, add]) = block.split_last_chunk()?;
+    let (
+        &StmtKind::Alloc(part),
+        StmtKind::Store { to, value },
+        StmtKind::Load { var, from, mask: Value::TRUE },
+        StmtKind::Fold(fold),
+    ) = (&alloc.kind, &start.kind, &end.kind, &add.kind)
+    else {
+        return None;
+    };
+    let is_subtotal = [to, from] == [&Access::scalar(part); 2]
+        && *value == Scalar::zero(value.ty()).into()
+        && matches!(sum.kind, StmtKind::For(Loop { mapping: Mapping::Folding, .. }))
+        && (fold.monoid, &fold.with[..], fold.when)
+            == (Monoid::Op(Op::Add), &[(*var).into()], Value::TRUE)
+        && is_register(&program[fold.state[0]])
+        && program[fold.state[0]].ty == var.ty;
+    is_subtotal.then(|| (before, sum, [part, fold.state[0]]))
 }
 
 /// What is at least zero if an access lies within its array.

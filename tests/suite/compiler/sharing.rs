@@ -1,0 +1,77 @@
+//! Steps that need no copy of their state, and sums that share their loads, against plain Rust.
+
+use ndarray::{Array2, Array3};
+use nestrel::prelude::*;
+use nestrel_codegen::Choices;
+
+use super::{numbers, on_gpu};
+
+gpu_kernel! {
+    fn spread<H, W>(plate: &mut [i32; [H, W]], old: &mut [i32; [H, W]], steps: usize) {
+        for t in 0..steps {
+            *old = *plate;
+            for i in 1..H { for j in 2..W - 1 {
+                plate[[i, j]] ^= old[[i - 1, j]].wrapping_add(old[[i, j + 1]]).wrapping_add(t as i32);
+            } }
+            plate[[0, 0]] = old[[H - 1, 2]];
+        }
+    }
+
+    fn filter_gradient<N>(x: &[f32; [N, 7, 6]], dy: &[f32; [N, 2, 42]], dw: &mut [f32; [2, 3, 3]]) {
+        for c in 0..2 { for p in 0..3 { for q in 0..3 {
+            for n in 0..N { for i in 0..7 { for j in 0..6 {
+                if i + p >= 1 && i + p <= 7 && j + q >= 1 && j + q <= 6 {
+                    dw[[c, p, q]] += dy[[n, c, 6 * i + j]] * x[[n, i + p - 1, j + q - 1]];
+                }
+            } } }
+        } } }
+    }
+}
+
+host_tests! {
+    fn a_step_is_one_pass_over_the_state() {
+        let sizes = |steps| [("H", 4096), ("W", 4096), ("steps", steps)];
+        let [few, many] = [100, 200].map(|steps| on_gpu(&spread::kernel(), &sizes(steps)).map(|it| it.estimated_time()));
+        let copy = std::time::Duration::from_secs_f64(2.0 * 4096.0 * 4096.0 * 4.0 / 3e12);
+        let step = (many?.expect("the sizes are known") - few?.expect("the sizes are known")) / 100;
+        assert!(step < copy * 3 / 2, "{step:?}");
+    }
+
+    fn the_taps_of_a_small_filter_are_summed_together() {
+        let explanation = on_gpu(&filter_gradient::kernel(), &[("N", 50_000)])?;
+        assert!(explanation.to_string().contains("together"), "{explanation}");
+    }
+}
+
+device_tests! {
+    fn both_arrays_end_as_in_order(device) {
+        let (h, w) = (37, 41);
+        for steps in [0, 1, 4, 7] {
+            let start = Array2::from_shape_fn([h, w], |(i, j)| (i * 977 + j * j) as i32);
+            let (mut plate, mut old) = (start.clone(), -&start);
+            let mut wanted = (plate.clone(), old.clone());
+            for t in 0..steps {
+                wanted.1.assign(&wanted.0);
+                for (i, j) in (1..h).flat_map(|i| (2..w - 1).map(move |j| (i, j))) {
+                    wanted.0[[i, j]] ^= wanted.1[[i - 1, j]].wrapping_add(wanted.1[[i, j + 1]]).wrapping_add(t as i32);
+                }
+                wanted.0[[0, 0]] = wanted.1[[h - 1, 2]];
+            }
+            spread(device, &mut plate, &mut old, steps)?;
+            assert_eq!((plate, old), wanted, "{steps} steps");
+        }
+    }
+
+    fn sums_that_share_loads_keep_their_own_terms(device) {
+        let (n, exaggeration) = if device.cudarc_stream().is_some() { (50_000, 0) } else { (53, 10) };
+        let x = Array3::from_shape_vec([n, 7, 6], numbers(n * 42, 1))?.mapv(f32::signum);
+        let dy = Array3::from_shape_vec([n, 2, 42], numbers(n * 84, 2))?.mapv(f32::signum);
+        let wanted = Array3::from_shape_fn([2, 3, 3], |(c, p, q)| {
+            let term = |(n, i, j): (usize, usize, usize)| Some(dy[[n, c, 6 * i + j]] * x.get([n, (i + p).checked_sub(1)?, (j + q).checked_sub(1)?])?);
+            1.0 + ndarray::indices((n, 7, 6)).into_iter().filter_map(term).sum::<f32>()
+        });
+        let (mut dw, kernel) = (Array3::<f32>::ones([2, 3, 3]), filter_gradient::kernel().with_choices(Choices { exaggeration, ..Choices::default() }));
+        kernel.call(device, &mut [nestrel::Arg::array(&x), nestrel::Arg::array(&dy), nestrel::Arg::array_mut(&mut dw)])?;
+        assert_eq!(dw, wanted);
+    }
+}
