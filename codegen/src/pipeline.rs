@@ -77,12 +77,12 @@ pub const TO_TILED: &[Phase] = phases! {
         by_key::run,
         // An update that is atomic holds no loop in order.
         parallelise::run,
-        folds::run, unordered::finish, parallelise::honour_attributes,
+        folds::run, contraction::partial::run, unordered::finish, parallelise::honour_attributes,
     }
     // What is left in order may still be run by many threads.
     speculate -> InOrder { swaps::run, explain::serial_loops, skip_ahead::run, own_rows::run }
     plan -> InOrder {
-        layers::run, plan::product::channels::run, flatten::run, extents::run, counts::run, map::run,
+        layers::run, plan::layouts::run, plan::product::channels::run, flatten::run, extents::run, counts::run, map::run,
         explain::parallel_share, gather::run,
     }
 };

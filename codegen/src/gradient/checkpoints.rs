@@ -10,6 +10,7 @@
 
 use std::collections::BTreeSet;
 
+use nestrel_dsl::Target;
 use nestrel_dsl::ir::*;
 
 use super::keeping::Kept;
@@ -20,14 +21,18 @@ use crate::analysis::effects::{Effects, access_of, contains, for_each_use};
 use crate::analysis::facts::Facts;
 use crate::analysis::work::work;
 use crate::edit::{Renaming, for_loop};
+use crate::machine::Machine;
 
 /// A loop of at most so many steps keeps them all. The segments of a `while` start at this length.
 const SHORT: i128 = 32;
 /// An axis that is this short does not grow with a loop, even if the counter picks along it.
 const FEW: i128 = 8;
 
-/// The operations that a card runs while it writes an `f32` to memory and reads it back.
-const OPERATIONS_PER_KEPT: f64 = 160.0;
+/// The operations that a card runs while it writes an `f32` to memory and reads it back, where a
+/// multiplication and its addition count as two. A gradient is derived once for all cards, so it is Hopper.
+fn operations_per_kept() -> f64 {
+    Machine::of(&Target::sm_90()).map_or(0.0, |it| 2.0 * it.lanes * 8.0 / it.memory_rate)
+}
 
 /// Gives whether it has changed `body`.
 pub fn insert(body: &mut Block, kept: &[Kept], program: &mut Program) -> bool {
@@ -148,7 +153,7 @@ impl Planner<'_> {
         };
         let (kept, program) = (self.kept.iter().filter(is_own).count() as f64, &*self.program);
         !contains(body, &is_open)
-            && work(body, program, &mut Facts::default()) < kept * OPERATIONS_PER_KEPT
+            && work(body, program, &mut Facts::default()) < kept * operations_per_kept()
             && state_of(body, program).is_empty()
     }
 

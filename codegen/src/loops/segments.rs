@@ -201,7 +201,7 @@ mod tests {
     #[test]
     fn every_access_is_within_the_stretch() {
         let text = "
-            fn f<N>(start: [u8; N + 1], y: [i32; 300, 60])
+            fn f<N>(start: [u8; N + 1], y: [i32; 300, 60], groups: [u8; N])
               for e < N
                 from = start[e]
                 to = start[e + 1]

@@ -9,6 +9,7 @@ pub mod flatten;
 pub mod fold;
 pub mod gather;
 pub mod layers;
+pub mod layouts;
 pub mod map;
 pub mod product;
 pub mod tile;

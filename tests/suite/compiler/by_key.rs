@@ -24,6 +24,21 @@ both! {
         }
     }
 
+    pub fn bounds(key: &[u32], x: &[f32], first_least: &mut [f32], last_least: &mut [f32], first_most: &mut [f32]) {
+        for i in 0..key.len() {
+            let k = key[i] as usize;
+            if x[i] < first_least[k] {
+                first_least[k] = x[i];
+            }
+            if x[i] <= last_least[k] {
+                last_least[k] = x[i];
+            }
+            if -x[i] > first_most[k] {
+                first_most[k] = -x[i];
+            }
+        }
+    }
+
     pub fn nearest_skipping(key: &[u32], x: &[f32], depth: &mut [f32], id: &mut [u32]) {
         for i in 0..key.len() {
             let k = key[i] as usize;
@@ -126,6 +141,7 @@ pub fn all() -> Vec<Kernel> {
     kernels![
         statistics,
         nearest,
+        bounds,
         nearest_skipping,
         farthest_of_spans,
         place,
@@ -181,6 +197,7 @@ device_tests! {
             x[LONG - 50] = if round % 2 == 0 { f32::NAN } else { 1.0 };
             let start = Vec::from_iter((0..bins).map(|k| [5.0, 0.0, f32::NAN, 9.0][k % 4]));
             same!(device, nearest(&key, &x; depth = start.clone(), id = vec![0; bins]));
+            same!(device, bounds(&key, &x; first = start.clone(), last = start.clone(), most = Vec::from_iter(start.iter().map(|it| -it))));
             same!(device, nearest_skipping(&key, &x; depth = start.clone(), id = vec![0; bins]));
             same!(device, farthest_of_spans(&key, &x; depth = vec![3.0; bins], id = vec![0; bins]));
         }

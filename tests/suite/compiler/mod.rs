@@ -28,7 +28,7 @@ pub mod programs;
 mod restructuring;
 mod serial_loops;
 mod shared_memory;
-mod sharing;
+pub mod sharing;
 mod staged;
 mod stages;
 mod sums_of_products;

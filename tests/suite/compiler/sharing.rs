@@ -1,4 +1,4 @@
-//! Steps that need no copy of their state, and sums that share their loads, against plain Rust.
+//! Steps that need no copy of their state, and sums that share loads or factors, against plain Rust.
 
 use ndarray::{Array2, Array3};
 use nestrel::prelude::*;
@@ -26,6 +26,16 @@ gpu_kernel! {
             } } }
         } } }
     }
+
+    fn weighted_totals<N, I, J>(a: &[f32; [N, I]], b: &[f32; [I, J]], y: &mut [f32; J]) {
+        for j in 0..J { for n in 0..N { for i in 0..I {
+            if i != j { y[j] -= a[[n, i]] * b[[i, j]]; }
+        } } }
+    }
+}
+
+pub fn kernels() -> [nestrel::Kernel; 3] {
+    [spread::kernel(), filter_gradient::kernel(), weighted_totals::kernel()]
 }
 
 host_tests! {
@@ -59,6 +69,28 @@ device_tests! {
             }
             spread(device, &mut plate, &mut old, steps)?;
             assert_eq!((plate, old), wanted, "{steps} steps");
+        }
+    }
+
+    fn a_factor_is_summed_first_unless_that_is_not_finite(device) {
+        let (n, i, j) = (40, 17, 19);
+        let (mut a, mut b) = (Array2::from_shape_vec([n, i], numbers(n * i, 1))?, Array2::from_shape_vec([i, j], numbers(i * j, 2))?);
+        let kernel = weighted_totals::kernel().with_choices(Choices { exaggeration: 5, ..Choices::default() });
+        assert!(kernel.explain(device, &[("N", n), ("I", i), ("J", j)])?.to_string().contains("`term`"));
+        for round in 0..3 {
+            match round {
+                1 => b[[3, 4]] = f32::INFINITY,
+                2 => {
+                    a.column_mut(5).fill(f32::MAX);
+                    b.row_mut(5).fill(0.0);
+                }
+                _ => {}
+            }
+            let terms = |at: usize| ndarray::indices((n, i)).into_iter().filter(move |it| it.1 != at);
+            let wanted = Vec::from_iter((0..j).map(|at| terms(at).fold(1.0, |y, (n, i)| y - a[[n, i]] * b[[i, at]])));
+            let mut y = vec![1.0f32; j];
+            kernel.call(device, &mut [nestrel::Arg::array(&a), nestrel::Arg::array(&b), nestrel::Arg::array_mut(&mut y)])?;
+            assert_eq!(format!("{y:?}"), format!("{wanted:?}"));
         }
     }
 

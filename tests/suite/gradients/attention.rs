@@ -1,5 +1,6 @@
 //! The way back that weighted means are given, and means that just miss it, against central differences in `f64`.
 
+use ndarray::Axis;
 use nestrel::prelude::*;
 
 use crate::compiler::programs::kernels::gradients::attention;
@@ -64,32 +65,39 @@ fn inputs(shape: [usize; 3]) -> Arrays {
     })
 }
 
-/// The sum of the outputs of `mean`, each times its arriving gradient.
-fn loss(kind: usize, [q, k, v, arriving]: &Arrays) -> f64 {
+/// The sum of the outputs of `mean` that depend on the arrays of `head`, each times its arriving gradient.
+fn loss(kind: usize, head: usize, [q, k, v, arriving]: &Arrays) -> f64 {
     let (heads, rows, width) = q.dim();
-    let row = |(h, i): (usize, usize)| {
+    let of_head = |h: usize| {
         let g = if kind == 1 { h / 2 } else { h };
-        let keys =
-            if kind == 2 { i.saturating_sub(3) } else { 0 }..if kind == 3 { rows } else { i + 1 };
-        let exponent = |j: usize| {
-            let dot: f64 = (0..width).map(|d| q[[h, i, d]] * k[[g, j, d]]).sum();
-            match kind {
-                4 => dot / 3.0 - (i - j) as f64 * 0.25,
-                5 => dot.tanh(),
-                6 => dot + k[[h, j, 0]],
-                SCALED => dot / (width as f64).sqrt(),
-                _ => dot * 0.5,
-            }
+        let [dots, flows] = [(q, k), (arriving, v)]
+            .map(|(a, b)| a.index_axis(Axis(0), h).dot(&b.index_axis(Axis(0), g).t()));
+        let row = |i: usize| {
+            let keys = if kind == 2 { i.saturating_sub(3) } else { 0 }..if kind == 3 {
+                rows
+            } else {
+                i + 1
+            };
+            let [dots, flows] = [&dots, &flows].map(|it| it.row(i).to_vec());
+            let exponent = |j: usize| match kind {
+                4 => dots[j] / 3.0 - (i - j) as f64 * 0.25,
+                5 => dots[j].tanh(),
+                6 => dots[j] + k[[h, j, 0]],
+                SCALED => dots[j] / (width as f64).sqrt(),
+                _ => dots[j] * 0.5,
+            };
+            let x = Vec::from_iter(keys.clone().map(exponent));
+            let top = x.iter().copied().fold(f64::NEG_INFINITY, f64::max);
+            let weights = Vec::from_iter(
+                x.iter().map(|x| if kind == 8 { (x - top).exp2() } else { (x - top).exp() }),
+            );
+            let total =
+                if kind == 9 { 1.0 } else { weights.iter().sum::<f64>() + f64::from(kind == 7) };
+            weights.iter().zip(keys).map(|(weight, j)| weight * flows[j]).sum::<f64>() / total
         };
-        let x = Vec::from_iter(keys.clone().map(exponent));
-        let top = x.iter().copied().fold(f64::NEG_INFINITY, f64::max);
-        let weights = x.iter().map(|x| if kind == 8 { (x - top).exp2() } else { (x - top).exp() });
-        let total =
-            if kind == 9 { 1.0 } else { weights.clone().sum::<f64>() + f64::from(kind == 7) };
-        let flow = |j: usize| (0..width).map(|d| v[[g, j, d]] * arriving[[h, i, d]]).sum::<f64>();
-        weights.zip(keys).map(|(weight, j)| weight * flow(j)).sum::<f64>() / total
+        (0..rows).map(row).sum::<f64>()
     };
-    ndarray::indices((heads, rows)).into_iter().map(row).sum()
+    (0..heads).filter(|&h| h == head || kind == 1).map(of_head).sum()
 }
 
 /// Holds some elements of each gradient against the slope of `loss`.
@@ -99,7 +107,7 @@ fn check(kind: usize, given: &Arrays, found: [ndarray::Array3<f64>; 3], toleranc
             let [up, down] = [1e-6, -1e-6].map(|step| {
                 let mut moved = given.clone();
                 moved[which][at] += step;
-                loss(kind, &moved)
+                loss(kind, at.0, &moved)
             });
             let wanted = (up - down) / 2e-6;
             let is_near = (found - wanted).abs() <= tolerance * wanted.abs().max(0.2);
@@ -123,10 +131,10 @@ macro_rules! each_kind {
 /// The gradients of `attention`, with one point in its batch.
 fn in_halves(device: &Device, given: &Arrays) -> nestrel::Result<[ndarray::Array3<f64>; 3]> {
     let [q, k, v, arriving] =
-        given.each_ref().map(|it| it.mapv(bf16::from_f64).insert_axis(ndarray::Axis(0)));
+        given.each_ref().map(|it| it.mapv(bf16::from_f64).insert_axis(Axis(0)));
     let [mut out, mut dq, mut dk, mut dv] = [(); 4].map(|()| q.mapv(|_| bf16::NAN));
     attention::gradient(device, &q, &k, &v, &mut out, &arriving, &mut dq, &mut dk, &mut dv)?;
-    Ok([dq, dk, dv].map(|it| it.mapv(f64::from).remove_axis(ndarray::Axis(0))))
+    Ok([dq, dk, dv].map(|it| it.mapv(f64::from).remove_axis(Axis(0))))
 }
 
 host_tests! {

@@ -11,9 +11,15 @@ gpu_kernel! {
             out[i] = table[at[i]];
         }
     }
+
+    fn moved<N>(at: &[usize; N], ahead: &[u8; N], back: &[u8; N], out: &mut [bool; N]) {
+        for i in 0..N {
+            out[i] = (at[i] + ahead[i] as usize - back[i] as usize) < 300;
+        }
+    }
 }
 
-const LINE_OF_THE_LOOKUP: u32 = line!() - 5;
+const LINE_OF_THE_LOOKUP: u32 = line!() - 11;
 
 /// Declares a kernel with one arm for each fault, which `harmless` passes and `harmful` trips.
 macro_rules! faults {
@@ -91,6 +97,16 @@ faults! {
 }
 
 device_tests! {
+    fn a_full_word_and_a_small_number_overflow_just_where_they_should(device) {
+        for at in [0, 1, 297, 299, 302, 1 << 32, 1 << 63, usize::MAX - 3, usize::MAX - 2, usize::MAX] {
+            for (ahead, back) in [(0, 0), (3, 0), (0, 2), (3, 3), (1, 2)] {
+                let (mut out, wanted) = ([false], at.checked_add(ahead.into()).and_then(|it| it.checked_sub(back.into())));
+                let found = moved(device, &[at], &[ahead], &[back], &mut out).map(|()| out[0]).map_err(|it| it.kind());
+                assert_eq!(found, wanted.map(|it| it < 300).ok_or(Arithmetic), "{at} + {ahead} - {back}");
+            }
+        }
+    }
+
     fn an_error_names_kernel_line_index_and_array(device) {
         let error = gather(device, &[0.0; 1000], &[5, 1000, 7], &mut [0.0; 3]).unwrap_err();
         let what = "index 1000 is out of range for `table` of shape [1000]";

@@ -126,6 +126,7 @@ fn programs() -> Vec<Kernel> {
         tables: needleman, sat, floyd;
     };
     all.extend(crate::compiler::eliminations::kernels());
+    all.extend(crate::compiler::sharing::kernels());
     all.extend([attention::by_rows::kernel::<true>(), attention::online::kernel::<false>()]);
     all
 }

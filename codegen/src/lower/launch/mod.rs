@@ -24,7 +24,7 @@ use self::share::{Share, points, unnest};
 use crate::analysis::band::{band, is_kernel};
 use crate::analysis::effects::{contains, first_device_statement};
 use crate::analysis::facts::{Facts, inspect};
-use crate::analysis::work::work;
+use crate::analysis::work::{size, work};
 use crate::context::Context;
 use crate::edit::{Writer, for_each_nested, with_body};
 use crate::machine::{MAX_THREADS, STAYING_THREADS, WARP};
@@ -33,9 +33,9 @@ use crate::prove::{dead_code, simplify};
 
 /// Operations in a thread from which smaller blocks pay, since they share out the work more evenly.
 const HEAVY: f64 = 500.0;
-/// From how many points, and below how many operations for each, a block may have more threads.
+/// From how many points, and below how many statements, a block may have more threads.
 const MANY_POINTS: f64 = 16_384.0;
-const LIGHT: f64 = 64.0;
+const LIGHT: usize = 512;
 /// With more teams of one warp than this, several share a block, so that more are resident.
 const MANY_WARPS: f64 = 2048.0;
 /// Threads for each multiprocessor or core where blocks need scratch memory of their own. Unless it
@@ -123,7 +123,7 @@ impl Launcher<'_> {
                 body,
                 &|kind| matches!(kind, StmtKind::Atomic { to, .. } if self.program[to.array].space == Space::Shared),
             );
-        let is_light = work(body, self.program, facts) < LIGHT * widest;
+        let is_light = size(body) < LIGHT;
         let enough = (widest as u32)
             .clamp(1, if has_bins && is_light { 2 * MAX_THREADS } else { MAX_THREADS })
             .next_multiple_of(if widest > 1.0 { WARP } else { 1 });

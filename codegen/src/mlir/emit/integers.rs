@@ -184,6 +184,11 @@ impl Emitter<'_> {
 
     /// Compares an index with zero: `relation` is `ge` or `eq`.
     pub(super) fn test(&mut self, index: &Index, relation: &str) -> Ssa {
+        if let Some(holds) =
+            (self.flat && relation == "ge").then(|| self.test_of_a_word(index)).flatten()
+        {
+            return holds;
+        }
         let positive = index.terms().iter().filter(|term| term.coefficient > 0).cloned().collect();
         let left = Index::from_terms(positive, index.constant_part().max(0));
         let right = &left - index;
@@ -198,6 +203,35 @@ impl Emitter<'_> {
             "u"
         };
         op!(self, "arith.cmpi {sign}{relation}, {a}, {b} : {width}")
+    }
+
+    /// Whether `index` is at least zero, without 128 bits, if only one unsigned variable in it needs all 64.
+    fn test_of_a_word(&mut self, index: &Index) -> Option<Ssa> {
+        let is_narrow = |index: &Index| self.facts.range(index).magnitude() < 1 << 62;
+        let is_word = |term: &&Term| {
+            term.coefficient.abs() == 1
+                && matches!(term.atoms[..], [Atom::Var(var)] if var.ty == Type::U64 && !is_narrow(&var.into()))
+        };
+        let term = Index::from(
+            index.terms().iter().find(is_word).filter(|_| index.terms().len() > 1)?.clone(),
+        );
+        // Each way is a word and the rest of a sum, and whether that sum is the opposite of `index`.
+        let ways = match term.terms()[0].coefficient {
+            1 => vec![(term.clone(), index - &term, false)],
+            _ => {
+                let most = i128::from(u64::MAX);
+                vec![(-&term, &term - index - 1, true), (&term + most, index - &term - most, false)]
+            }
+        };
+        let (word, rest, is_opposite) = ways.into_iter().find(|it| is_narrow(&it.1))?;
+        let (is_free, width) = (self.test(&rest, "ge"), Width::Bits(64));
+        let (word, least) = (self.index(&word, width), self.index(&-rest, width));
+        let is_enough = op!(self, "arith.cmpi uge, {word}, {least} : {width}");
+        let (holds, flip) = (
+            op!(self, "arith.ori {is_free}, {is_enough} : i1"),
+            self.literal(is_opposite.to_string()),
+        );
+        Some(op!(self, "arith.xori {holds}, {flip} : i1"))
     }
 
     /// An offset that is known to be in bounds. Its constant is added last, at full width, where

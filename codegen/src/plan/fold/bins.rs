@@ -121,8 +121,12 @@ pub fn privatise(
                     let value = out.load(Access { array: own, index: vec![at.clone()] });
                     let value = out.op(out.program[*array].ty, Op::Cast, &[value]);
                     let (old, to) = (out.program.new_var(value.ty()), element_at(*array, at, out.program));
-                    out.push(StmtKind::Atomic { old, op: AtomicOp::Apply(*op), to, value });
+                    let is_idle = (*op != Op::Add).then(|| out.op(Type::Bool, Op::Eq, &[value, Monoid::neutral(*op, value.ty()).into()]));
+                    let changes = is_idle.map_or(Value::TRUE, |it| out.not(it));
+                    out.guard(changes, vec![StmtKind::Atomic { old, op: AtomicOp::Apply(*op), to, value }.at(stmt.at)]);
                 });
+                // The atomics of a warp go out together only where its threads have neighbouring bins.
+                out.ask(Hints { mapping: (space == Space::Shared).then_some(Mapping::Threads), ..Hints::default() });
             }
         },
     );

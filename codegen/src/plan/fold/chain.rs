@@ -17,6 +17,7 @@ use super::links::{Links, Words};
 use super::part::{Part, State, at, load, store};
 use super::team::{Team, vector_of};
 use crate::analysis::facts::Facts;
+use crate::analysis::work;
 use crate::context::Context;
 use crate::edit::{Renaming, Writer, serialise};
 
@@ -26,6 +27,8 @@ const SHAPES: [(i128, i128); 5] = [(256, 32), (512, 32), (256, 16), (128, 32), (
 const MAX_SMALL_CHUNKS: f64 = 65_536.0;
 /// The most shared memory in which a block collects what it keeps.
 const STAGE_BYTES: i128 = 64 * 1024;
+/// The neighbouring iterations that a thread collects in one turn. More spread its loads over many lines.
+const COLLECTED: i128 = 8;
 
 /// A kernel that is mapped already, between statements that are not.
 pub struct Chain {
@@ -69,7 +72,7 @@ pub fn of(
         cutter = Cutter::new(stmt, depth, threads * share, program, facts)?;
     }
     let lanes = match vector_of(cutter.each, program).0 {
-        _ if compaction.is_some() => share,
+        _ if compaction.is_some() => share.min(COLLECTED),
         1 => 4,
         lanes if is_wide => (lanes * if width > 3 { 4 } else { 2 }).min(share),
         lanes => lanes,
@@ -114,11 +117,16 @@ pub fn of(
     });
     let how = format!("in one pass, with a block of {threads} threads for each {size}");
     context.notes.mapped(std::slice::from_ref(&each.name), &program[stmt.at], &how);
-    let resident = context
-        .machine
-        .as_ref()
-        .filter(|_| is_wide)
-        .map_or(0, |it| it.blocks_holding(threads, 3 * share));
+    let resident = context.machine.as_ref().map_or(0, |machine| match &compaction {
+        Some(found) => {
+            // What a thread has loaded goes to the stage turn by turn.
+            let registers = 32 + work::size(&each.body).min(32);
+            machine.resident_blocks(threads as f64, registers as f64, (found.bytes() * size) as f64)
+                as u32
+        }
+        None if is_wide => machine.blocks_holding(threads, 3 * share),
+        None => 0,
+    });
     Some(Chain { set_up, kernel: kernel.pop()?, finish }.with_resident(resident))
 }
 

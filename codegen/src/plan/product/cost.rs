@@ -205,7 +205,7 @@ impl Prices {
         if plan.parts > 1 {
             let parts = plan.parts as f64;
             // The copy engine writes the parts of groups under their next tiles.
-            let each = if plan.unit == Unit::Group { 30.0 } else { 60.0 };
+            let each = if plan.unit == Unit::Group { 30.0 } else { 35.0 };
             more = more + C::of(START[2] + 110.0 * parts) + results.scaled(each * parts / to_cache);
         }
         // Limits that are close to each other add up in part.

@@ -319,7 +319,9 @@ impl Model<'_> {
                 addresses.chunks(WARP as usize).map(|warp| distinct(warp, unit)).sum::<f64>()
                     / warps
             };
-            let touched = per_warp(LINE_BYTES);
+            // Loads in a loop mostly hit the cache, which then serves two lines a cycle.
+            let touched =
+                per_warp(LINE_BYTES) / if stream.runs > 1.0 && !stream.writes { 2.0 } else { 1.0 };
             let cycles = |&(width, count): &(i64, f64)| {
                 let bytes = width * stream.element_bytes;
                 let turns = match stream.in_shared_memory {

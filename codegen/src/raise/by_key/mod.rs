@@ -4,10 +4,12 @@
 //! | The loop | Becomes |
 //! |---|---|
 //! | applies an operation | atomic updates ([`updates`]) |
+//! | keeps the best float, and nothing with it | the same, on its bits ([`extremes`]) |
 //! | keeps the last or the best value | a pass that finds the winners, and one in which they store ([`winners`]) |
 //! | also reads what it has folded so far | a count or a sort that gives each iteration that value ([`running`]) |
 
 mod elements;
+mod extremes;
 mod naming;
 mod ranks;
 mod running;

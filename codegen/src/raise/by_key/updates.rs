@@ -16,6 +16,7 @@ use rustc_hash::FxHashMap;
 
 use super::Freer;
 use super::elements::{Keyed, Visit, retain};
+use super::extremes::Extreme;
 use super::winners::Winners;
 use crate::analysis::definitions::Definitions;
 use crate::analysis::effects::for_each_use;
@@ -105,7 +106,7 @@ pub fn code(value: Value, least: bool, out: &mut Writer<'_>) -> Value {
 }
 
 /// The float of which `code` is the [`code`].
-fn float_of(code: Value, ty: Type, least: bool, out: &mut Writer<'_>) -> Value {
+pub fn float_of(code: Value, ty: Type, least: bool, out: &mut Writer<'_>) -> Value {
     let (bits, wide) = (code.ty(), if ty == Type::F64 { ty } else { Type::F32 });
     let (rising, sign) = (
         if least { out.op(bits, Op::Not, &[code]) } else { code },
@@ -205,9 +206,15 @@ pub fn free(
         );
     }
 
+    let extremes =
+        Extreme::all(&keyed, facts, &mut Writer::new(freer.program, &mut nests, stmt.at))
+            .unwrap_or_default();
     let mut write = |visit: Visit<'_>, out: &mut Writer<'_>| {
         let Visit::Step(Fold { with, when, .. }, state) = visit else { return };
         let (to, mut value, mut when) = (state[0].at.clone(), with[0], *when);
+        if let Some(extreme) = extremes.iter().find(|it| it.array == to.array) {
+            return extreme.step(&to.index, value, when, out);
+        }
         match (&ways[&to.array], counters.get(&state[0].scalar)) {
             (&(op, Way::Direct), Some(check)) => {
                 let old = out.program.new_var(Type::U64);
@@ -234,12 +241,13 @@ pub fn free(
         }
     };
     let mut out = Writer::new(freer.program, &mut nests, stmt.at);
-    if monoids.values().any(|it| it.chooses()) {
+    if extremes.is_empty() && monoids.values().any(|it| it.chooses()) {
         Winners::of(&keyed, facts, &mut out)?.write(&mut write, facts, &mut out)?;
     } else {
         let nest = keyed.rewrite(std::slice::from_ref(&keyed.nest), out.program, &mut write);
         out.block.extend(nest);
     }
+    extremes.iter().for_each(|it| it.finish(&mut out));
     for (&array, (op, way)) in &ways {
         let &Way::Table(table, start) = way else { continue };
         let check = keyed

@@ -12,7 +12,7 @@
 
 use nestrel_dsl::ir::*;
 
-use super::elements::{Keyed, Visit, at_point, in_parallel};
+use super::elements::{Keyed, Visit, at_point, in_parallel, retain};
 use super::naming::Element;
 use super::updates::{code, table_for, update_if};
 use crate::analysis::effects::{Effects, contains, is_loop};
@@ -296,12 +296,26 @@ impl<'a> Winners<'a> {
         out: &mut Writer<'_>,
     ) {
         let Group { claims, rank, .. } = self.groups[0];
-        let body = self.keyed.rewrite(slice, out.program, &mut |visit, out| {
-            if let Visit::Step(step, state) = visit {
-                Self::take(step, &state, step.when, out)
-            }
-        });
         out.sweep(&out.program[claims].shape.clone(), Vec::new(), &|out, index| {
+            // A point that has staked a claim has passed its checks, and its subscripts are those of the claim.
+            let mut body = slice.to_vec();
+            retain(&mut body, &|stmt| !matches!(stmt.kind, StmtKind::Check(_)));
+            let mut body = self.keyed.rewrite(&body, out.program, &mut |visit, out| {
+                let Visit::Step(step, state) = visit else { return };
+                let known = |own: &Index| {
+                    state[0].at.index.iter().position(|it| it == own && it.as_constant().is_none())
+                };
+                let here = |element: &&Element| {
+                    let mut element = (*element).clone();
+                    for own in element.at.index.iter_mut().filter(|_| element.checks.is_empty()) {
+                        *own = known(own).map_or(own.clone(), |axis| index[axis].clone());
+                    }
+                    element
+                };
+                let state = Vec::from_iter(state.iter().map(here));
+                Self::take(step, &Vec::from_iter(&state), step.when, out)
+            });
+            dead_code::block(&mut body, out.program);
             let claim = out.load(Access { array: claims, index });
             let stamp = Index::from(out.op(self.stamp, Op::Cast, &[claim]));
             let (is_claimed, is_sure) = (out.non_negative(&stamp - 1), self.is_sure(out));

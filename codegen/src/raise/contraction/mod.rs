@@ -2,6 +2,7 @@
 //! do, or that fold another function of two such values, as distances do.
 
 pub mod join;
+pub mod partial;
 pub mod piece;
 pub mod recognise;
 mod shares;
