@@ -76,7 +76,7 @@ device_tests! {
         let (n, i, j) = (40, 17, 19);
         let (mut a, mut b) = (Array2::from_shape_vec([n, i], numbers(n * i, 1))?, Array2::from_shape_vec([i, j], numbers(i * j, 2))?);
         let kernel = weighted_totals::kernel().with_choices(Choices { exaggeration: 5, ..Choices::default() });
-        assert!(kernel.explain(device, &[("N", n), ("I", i), ("J", j)])?.to_string().contains("`term`"));
+        assert!(on_gpu(&kernel, &[("N", n), ("I", i), ("J", j)])?.to_string().contains("`term`"));
         for round in 0..3 {
             match round {
                 1 => b[[3, 4]] = f32::INFINITY,
