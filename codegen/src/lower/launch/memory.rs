@@ -145,19 +145,20 @@ fn find_block_arrays(block: &[Stmt], found: &mut FxHashSet<ArrayId>) {
     }
 }
 
-/// Wraps each statement that writes a `common` array in a loop for one thread, makes common what
-/// such loops write, and gives whether that was anything new.
+/// Wraps each statement that writes a `common` array, even one of its own, in a loop for one thread, makes
+/// common what such loops write, and gives whether that was anything new.
 fn elect_leader(block: &mut Block, common: &mut FxHashSet<ArrayId>, program: &mut Program) -> bool {
     let known = common.len();
     for stmt in block {
-        let writes = Effects::of_stmt(stmt, program).writes;
+        let Effects { writes, mut allocates, .. } = Effects::of_stmt(stmt, program);
+        allocates.retain(|_| stmt.blocks().next().is_some());
         let whole = std::slice::from_ref(&*stmt);
         if is_threads(&stmt.kind) {
             common
                 .extend(writes.into_iter().filter(|&array| program[array].space != Space::Private));
         } else if contains(whole, &|kind| is_threads(kind) || *kind == StmtKind::Barrier) {
             stmt.blocks_mut().for_each(|inner| _ = elect_leader(inner, common, program));
-        } else if writes.iter().any(|array| common.contains(array)) {
+        } else if writes.union(&allocates).any(|array| common.contains(array)) {
             common.extend(writes);
             let alone = whole.to_vec();
             stmt.kind =

@@ -51,6 +51,9 @@ pub fn with_open_starts(
 ) {
     let (mark, mut counters) = (facts.mark(), counters(block, program));
     counters.retain(|it| !open.contains(it));
+    // The block may be the body of a parallel loop.
+    let written = Effects::without_variables(block).writes;
+    let contested = written.into_iter().filter(|it| !open.contains(it)).collect();
     let mut simplifier = Simplifier {
         counters,
         program,
@@ -63,6 +66,7 @@ pub fn with_open_starts(
         masks: FxHashMap::default(),
         owners: FxHashMap::default(),
         worker: None,
+        contested,
     };
     simplifier.statements(std::mem::take(block), block);
     facts.leave(mark);
@@ -84,6 +88,8 @@ struct Simplifier<'a> {
     owners: FxHashMap<ArrayId, Option<Var>>,
     /// The counter of the innermost loop around this point whose iterations may run at once.
     worker: Option<Var>,
+    /// What other iterations of the parallel loops around this point may write.
+    contested: Vec<ArrayId>,
     counters: FxHashSet<ArrayId>,
 }
 
@@ -248,11 +254,12 @@ impl Simplifier<'_> {
         if !matches!(stmt.kind, StmtKind::If { .. }) {
             self.forget(written.iter().copied());
         }
-        let worker = self.worker;
+        let (worker, contested) = (self.worker, self.contested.len());
         if let StmtKind::For(each) = &stmt.kind
             && each.mapping != Mapping::Serial
         {
             self.worker = Some(each.var);
+            self.contested.extend(written.iter().filter(|_| each.mapping == Mapping::Parallel));
         }
         for branch in 0..stmt.blocks().count() {
             let marks = [self.computed.mark(), self.remembered.mark(), self.versions.mark()];
@@ -266,6 +273,7 @@ impl Simplifier<'_> {
             self.versions.restore(marks[2]);
         }
         self.worker = worker;
+        self.contested.truncate(contested);
         if let Some(stmt) = self.speculate(stmt, out) {
             self.forget(written);
             self.facts.pass(&stmt);

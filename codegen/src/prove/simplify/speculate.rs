@@ -63,7 +63,7 @@ impl Simplifier<'_> {
         let is_harmless = self.program.signature.params.iter().any(is_input)
             && self.facts.range(&declared.element_count()).max <= SMALL_ARRAY
             && axes.all(|(index, extent)| self.facts.proves_below(&self.index(index), extent));
-        !is_harmless && !is_register(declared)
+        !is_harmless && (!is_register(declared) || self.contested.contains(&from.array))
     }
 
     fn predicate(&mut self, block: Block, condition: Value, out: &mut Block) {

@@ -186,8 +186,10 @@ pub fn weighted(
     }
     let keeps = keys.others.iter().fold(Value::TRUE, |all, &next| algebra.and(all, next));
     for output in &mut outputs {
-        output.value = by_reciprocal(output, column, &mut scales, algebra);
+        output.value = by_reciprocal(output, [column, mixed], &mut scales, algebra);
     }
+    // The scales are looked at before any result is.
+    scales.iter().all(|&it| !algebra.formulas.depends(it, mixed)).then_some(())?;
     let form = Weighted {
         formulas: Default::default(),
         bounds: Default::default(),
@@ -225,7 +227,7 @@ pub fn weighted(
 /// A half hides the rounding of a reciprocal, which all its columns can share.
 fn by_reciprocal(
     output: &Output,
-    column: Var,
+    of_a_column: [Var; 2],
     scales: &mut Vec<Value>,
     algebra: &mut Algebra<'_>,
 ) -> Value {
@@ -234,7 +236,7 @@ fn by_reciprocal(
         formulas.operation(output.value).filter(|_| output.value.ty().is_half())
         && let Some((Op::Div, &[sum, total])) = formulas.operation(wide)
         && total.ty() == Type::F32
-        && !formulas.depends(total, column)
+        && !formulas.depends_on(total, |var| of_a_column.contains(&var))
     {
         scales.push(algebra.apply(Op::Div, &[float(1.0), total]));
         let product = algebra.apply(Op::Mul, &[sum, scales[scales.len() - 1]]);

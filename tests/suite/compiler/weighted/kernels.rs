@@ -197,6 +197,22 @@ varieties! {
         }
     }
 
+    /// Each mean is divided by one more than its size.
+    fn softsign {
+        for h in 0..H {
+            for i in 0..S {
+                let (g, mut scores, mut means) = (h / (H / G), [0.0f32; N], [0.0f32; E]);
+                for j in 0..N {
+                    scores[j] = dot(&q[[h, i]], &k[[g, j]]);
+                }
+                mix(&mut scores, N, &v[g], &mut means);
+                for e in 0..E {
+                    out[[h, i, e]] = (means[e] / (1.0 + means[e].abs())) as U;
+                }
+            }
+        }
+    }
+
     /// Key `j` lies where `data` says.
     fn paged {
         for h in 0..H {

@@ -169,6 +169,7 @@ pub fn all() -> Vec<Kernel> {
         types!(padded),
         types!(paged),
         types!(sink),
+        types!(softsign),
     ];
     [all.concat(), vec![kernels::packed::kernel()]].concat()
 }
@@ -257,6 +258,12 @@ device_tests! {
         let length = |h, i| (case.qkv[0].slice(s![h, i, ..]).mapv(|it| it * it).sum() / 32f64.sqrt()).sqrt();
         let wanted = case.expected(&|[h, i, _], x| Some(x / length(h, i)), &|h, j| [h / 2, j], 2f64.exp());
         case.on_each_unit(device, types!(sink), &wanted)?;
+    }
+
+    fn a_mean_may_be_divided_by_what_follows_from_it(device) {
+        let case = Case::new(USUAL);
+        let means = case.expected(&|_, x| Some(x), &|h, j| [h / 2, j], 0.0);
+        case.on_each_unit(device, types!(softsign), &means.mapv(|it| it / (1.0 + it.abs())))?;
     }
 
     /// A key that is skipped spoils nothing, but one that is weighed by zero does.
