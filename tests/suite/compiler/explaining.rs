@@ -38,6 +38,13 @@ gpu_kernel! {
 }
 
 host_tests! {
+    fn sums_that_are_seldom_taken_again_count_for_nothing() {
+        let kernel = super::programs::kernels::convolutions::weight_gradient::kernel();
+        let explanation = super::on_gpu(&kernel, &[("N", 32), ("H", 14), ("W", 14), ("C", 256), ("F", 384)])?;
+        let times = explanation.estimated_time().zip(explanation.least_time());
+        assert!(times.is_some_and(|(found, least)| found < 10 * least), "{explanation}");
+    }
+
     /// An H100 moves about 3,000 GB a second.
     fn a_stream_of_bytes_is_at_its_bound() {
         let explanation = on_gpu(&saxpy::kernel(), &[("N", 1 << 27)])?;

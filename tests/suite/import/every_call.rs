@@ -69,10 +69,10 @@ fn compare(kernel: &Kernel, program: &Program, device: &Device, args: &[Arg<'_>]
     }
 }
 
-/// MLIR's integers have no sign, and are imported as signed.
+/// MLIR's integers have no sign, and are imported as signed. Floats of 8 bits are emitted as their bytes.
 fn signed(ty: Type) -> Type {
     match ty {
-        Type::U8 => Type::I8,
+        Type::U8 | Type::E4M3 | Type::E5M2 => Type::I8,
         Type::U16 => Type::I16,
         Type::U32 => Type::I32,
         Type::U64 => Type::I64,
@@ -80,7 +80,7 @@ fn signed(ty: Type) -> Type {
     }
 }
 
-/// The bits of every output of a call. All NaNs count as one.
+/// The bits of every output of a call. All NaNs of more than 8 bits count as one.
 fn outputs(
     kernel: &Kernel,
     program: &Program,
@@ -92,6 +92,12 @@ fn outputs(
     let outputs = crate::dynamic::outputs(program, &copies, |args| kernel.call_in_order(args))?;
     let values = outputs.iter().flat_map(|all| (0..all.len()).map(|at| all.value(at)));
     Ok(values
-        .map(|it| if it.ty.is_float() && it.as_float().is_nan() { u64::MAX } else { it.bits })
+        .map(|it| {
+            if it.ty.is_float() && !it.ty.is_eighth() && it.as_float().is_nan() {
+                u64::MAX
+            } else {
+                it.bits
+            }
+        })
         .collect())
 }

@@ -1,5 +1,6 @@
 """Gradients by autograd. The last input is the gradient that arrives at the output."""
 
+import functools
 import itertools
 from typing import Any
 
@@ -34,10 +35,15 @@ def heat_step(plate: Tensor, rate: Tensor) -> Tensor:
     return plate + rate * functional.pad(around - 4 * plate[1:-1, 1:-1], [1] * 4)
 
 
-def heat(plate: Tensor, rate: Tensor, steps: int = 100) -> Tensor:
-    for _ in range(steps):
-        plate = heat_step(plate, rate)
+def heat(plate: Tensor, rate: Tensor, step: Function = heat_step) -> Tensor:
+    for _ in range(100):
+        plate = step(plate, rate)
     return plate
+
+
+def heat_compiled() -> Function:
+    """Compiles one step, since all of them together take minutes."""
+    return functools.partial(heat, step=compile_afresh(heat_step))
 
 
 def mixture(weights: Tensor, means: Tensor, logs: Tensor, lower: Tensor, points: Tensor) -> Tensor:
@@ -62,7 +68,8 @@ def both_ways(function: Function, wanted: int) -> Function:
 
 def peer(function: Function, wanted: int, compiles: bool) -> Peer:
     def prepare(*inputs: Tensor, forward: int = 0) -> Call:
-        run = both_ways(compile_afresh(function) if compiles else function, wanted)
+        fused = heat_compiled if function is heat else lambda: compile_afresh(function)
+        run = both_ways(fused() if compiles else function, wanted)
         return Call(
             lambda: run(*inputs, forward=forward), graph=inputs[0].is_cuda, compiles=compiles
         )

@@ -89,6 +89,7 @@ fn unroll_fully(
         if let StmtKind::For(each) = &stmt.kind
             && let Some(count) = each.count.as_constant().filter(|&count| count <= budget / inner)
             && size(&each.body) as i128 * count <= MAX_SIZE as i128
+            && !each.hints.seldom
             && wanted(each, program)
         {
             unroll::copies(each, Index::ZERO, count, &mut Writer::new(program, block, stmt.at));

@@ -295,6 +295,7 @@ enum Folded {
 fn is_pinned(each: &Loop) -> bool {
     let placed = |mapping| matches!(mapping, Mapping::Blocks | Mapping::Threads);
     each.hints.sealed
+        || each.hints.seldom
         || placed(each.mapping)
         || each.hints.mapping.is_some_and(placed)
         || !each.hints.tile.is_empty()
