@@ -181,7 +181,7 @@ pub struct TensorMap {
     /// The extent and the stride of each axis. The first has a stride of one, and the others and
     /// the offset are multiples of 16 bytes.
     pub axes: Vec<(Index, Index)>,
-    /// A box is a [`line`] of the first axis by this many of the second.
+    /// A box is a [`line()`] of the first axis by this many of the second.
     pub lines: Index,
     /// Whether `F32` is rounded to TF32 on its way in.
     pub rounds: bool,
