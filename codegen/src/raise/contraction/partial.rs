@@ -78,16 +78,15 @@ fn in_two(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block
             && term.skips().iter().all(|&it| term.depends(it) >> axis & 1 == 0)
     };
     let axis = (loops.len()..term.axes.len()).find(suits)?;
-    let (summed, others): (Vec<Value>, Vec<_>) =
-        factors.iter().partition(|&&it| term.depends(it) >> axis & 1 == 1);
+    let is_summed = |factor: Value| term.depends(factor) >> axis & 1 == 1;
     let kept = Vec::from_iter(
         (0..term.axes.len())
             .filter(|&it| it != axis && of(axis) >> it & 1 == 1)
             .map(|it| term.axes[it].clone()),
     );
     let (counter, count) = term.axes[axis].clone();
-    let multiply = |values: &[Value], out: &mut Writer<'_>| {
-        values[1..].iter().fold(values[0], |all, &it| out.op(ty, Op::Mul, &[all, it]))
+    let multiply = |with: &mut dyn FnMut(Value) -> Option<Value>, out: &mut Writer<'_>| {
+        product(&term, &factors, update.term, with, out).expect("a factor follows the axis")
     };
 
     let mut nests = Block::new();
@@ -102,7 +101,7 @@ fn in_two(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block
                 Renaming::of(counter, step),
                 out.nested(|out| {
                     term.slice(of(axis), facts, out);
-                    let value = multiply(&summed, out);
+                    let value = multiply(&mut |it| is_summed(it).then_some(it), out);
                     out.fold(Monoid::Op(Op::Add), &[total.array], &[value], Value::TRUE);
                 }),
             );
@@ -136,9 +135,9 @@ fn in_two(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block
                 continue;
             };
             let out = &mut Writer::new(out.program, block, at);
-            let part = out
-                .load(Access { array: parts, index: kept.iter().map(|it| it.0.into()).collect() });
-            let value = multiply(&[&others[..], &[part]].concat(), out);
+            let index = kept.iter().map(|it| it.0.into()).collect();
+            let mut part = Some(out.load(Access { array: parts, index }));
+            let value = multiply(&mut |it| if is_summed(it) { part.take() } else { Some(it) }, out);
             let value = if update.op == Op::Sub { out.op(ty, Op::Neg, &[value]) } else { value };
             fold.when = term.skips().iter().fold(Value::TRUE, |all, &it| out.and(all, it));
             fold.with = vec![value];
@@ -148,7 +147,7 @@ fn in_two(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block
     let code = out.nested(|out| {
         let start = out.load(update.total.clone());
         out.block.extend(sum);
-        if !others.is_empty() {
+        if !factors.iter().all(|&it| is_summed(it)) {
             let found = out.load(update.total.clone());
             let size = out.op(ty, Op::Abs, &[found]);
             let is_finite =
@@ -169,6 +168,26 @@ fn in_two(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block
     dead_code::block(&mut band.body, program);
     nests.push(band.into_nest(Mapping::Parallel));
     Some(nests)
+}
+
+/// The product `value`, `with` each of its `factors` replaced or left out. It is grouped as written, since
+/// another grouping may underflow.
+fn product(
+    term: &Term,
+    factors: &[Value],
+    value: Value,
+    with: &mut dyn FnMut(Value) -> Option<Value>,
+    out: &mut Writer<'_>,
+) -> Option<Value> {
+    let Some((Op::Mul, &[left, right])) =
+        term.operation(value).filter(|_| !factors.contains(&value))
+    else {
+        return with(value);
+    };
+    match [left, right].map(|side| product(term, factors, side, with, out)) {
+        [Some(left), Some(right)] => Some(out.op(value.ty(), Op::Mul, &[left, right])),
+        [left, right] => left.or(right),
+    }
 }
 
 #[cfg(test)]
