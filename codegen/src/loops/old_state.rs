@@ -63,7 +63,7 @@ fn with_swap(body: &[Stmt], program: &mut Program, facts: &mut Facts) -> Option<
         let is_clear = |it: &Effects| !it.writes.contains(&old) && !it.is_ordered();
         effects[..=next].iter().all(is_clear).then_some(())?;
         let (between, nest) = (&rest[1..=next], &rest[next + 1]);
-        let element = own_element(nest, state, program, facts)?;
+        let (element, axes) = own_element(nest, state, program, facts)?;
 
         let (mut new, mut renaming) = (before.to_vec(), Renaming::default());
         renaming.set_array(old, state);
@@ -79,7 +79,7 @@ fn with_swap(body: &[Stmt], program: &mut Program, facts: &mut Facts) -> Option<
             out.store(cell.clone(), value);
             let (mut renaming, mut bounds, mut point) =
                 (renaming.clone(), Vec::new(), loops[loops.len() - 1].body.clone());
-            for (each, (own, whole)) in loops.iter().zip(element.index.iter().zip(&index)) {
+            for (each, (own, whole)) in axes.iter().zip(element.index.iter().zip(&index)) {
                 let counter = whole - own.constant_part();
                 bounds.extend([&each.count - 1 - &counter, counter.clone()]);
                 renaming.set(each.var, counter);
@@ -133,9 +133,14 @@ fn copied(stmt: &Stmt, program: &Program) -> Option<[ArrayId; 2]> {
     (is_copy && Sweep::of(&loops, to, program).is_some()).then_some([from.array, to.array])
 }
 
-/// The only element of `state` that a point of `nest` has, if the points make up most of the array, each
-/// axis in turn.
-fn own_element(nest: &Stmt, state: ArrayId, program: &Program, facts: &Facts) -> Option<Access> {
+/// The only element of `state` that a point of `nest` has, and the loop that runs along each of its axes,
+/// if the points make up most of the array.
+fn own_element<'a>(
+    nest: &'a Stmt,
+    state: ArrayId,
+    program: &Program,
+    facts: &Facts,
+) -> Option<(Access, Vec<&'a Loop>)> {
     let (loops, mut elements) = (free_band(nest), Vec::new());
     let body = &loops.last()?.body;
     walk(body, &mut |stmt| {
@@ -149,15 +154,18 @@ fn own_element(nest: &Stmt, state: ArrayId, program: &Program, facts: &Facts) ->
             && each.hints == Hints::default()
             && !loops.iter().any(|it| each.count.mentions(it.var))
     };
+    let along = |at: &Index| loops.iter().copied().find(|each| at.mentions(each.var));
+    let axes = element.index.iter().map(along).collect::<Option<Vec<_>>>()?;
     let whole = facts.estimate(&program[state].element_count());
     let points: f64 = loops.iter().map(|it| facts.estimate(&it.count)).product();
     (elements.iter().all(|it| *it == element)
         && loops.len() == shape.len()
-        && loops.iter().zip(element.index.iter().zip(shape)).all(runs_along)
+        && loops.iter().all(|each| axes.iter().any(|it| it.var == each.var))
+        && axes.iter().zip(element.index.iter().zip(shape)).all(runs_along)
         && !contains(body, &|it| matches!(it, StmtKind::Atomic { .. }))
         && whole >= LARGE
         && points >= MOST * whole)
-        .then(|| element.clone())
+        .then(|| (element.clone(), axes))
 }
 
 #[cfg(test)]

@@ -17,6 +17,22 @@ gpu_kernel! {
         }
     }
 
+    fn spread_by_columns<H, W>(plate: &mut [i32; [H, W]], old: &mut [i32; [H, W]], steps: usize) {
+        for t in 0..steps {
+            *old = *plate;
+            for j in 2..W - 1 { for i in 1..H {
+                plate[[i, j]] ^= old[[i - 1, j]].wrapping_add(old[[i, j + 1]]).wrapping_add(t as i32);
+            } }
+            plate[[0, 0]] = old[[H - 1, 2]];
+        }
+    }
+
+    fn twice_weighted<N, I, J>(a: &[f32; [N, I]], b: &[f32; [I, J]], y: &mut [f32; J]) {
+        for j in 0..J { for n in 0..N { for i in 0..I {
+            y[j] += b[[i, j]] * a[[n, i]] * b[[i, j]];
+        } } }
+    }
+
     fn filter_gradient<N>(x: &[f32; [N, 7, 6]], dy: &[f32; [N, 2, 42]], dw: &mut [f32; [2, 3, 3]]) {
         for c in 0..2 { for p in 0..3 { for q in 0..3 {
             for n in 0..N { for i in 0..7 { for j in 0..6 {
@@ -41,10 +57,12 @@ pub fn kernels() -> [nestrel::Kernel; 3] {
 host_tests! {
     fn a_step_is_one_pass_over_the_state() {
         let sizes = |steps| [("H", 4096), ("W", 4096), ("steps", steps)];
-        let [few, many] = [100, 200].map(|steps| on_gpu(&spread::kernel(), &sizes(steps)).map(|it| it.estimated_time()));
         let copy = std::time::Duration::from_secs_f64(2.0 * 4096.0 * 4096.0 * 4.0 / 3e12);
-        let step = (many?.expect("the sizes are known") - few?.expect("the sizes are known")) / 100;
-        assert!(step < copy * 3 / 2, "{step:?}");
+        for kernel in [spread::kernel(), spread_by_columns::kernel()] {
+            let [few, many] = [100, 200].map(|steps| on_gpu(&kernel, &sizes(steps)).map(|it| it.estimated_time()));
+            let step = (many?.expect("the sizes are known") - few?.expect("the sizes are known")) / 100;
+            assert!(step < copy * 3 / 2, "{kernel:?}: {step:?}");
+        }
     }
 
     fn the_taps_of_a_small_filter_are_summed_together() {
@@ -67,9 +85,24 @@ device_tests! {
                 }
                 wanted.0[[0, 0]] = wanted.1[[h - 1, 2]];
             }
+            let mut by_columns = (plate.clone(), old.clone());
             spread(device, &mut plate, &mut old, steps)?;
             assert_eq!((plate, old), wanted, "{steps} steps");
+            spread_by_columns(device, &mut by_columns.0, &mut by_columns.1, steps)?;
+            assert_eq!(by_columns, wanted, "{steps} steps");
         }
+    }
+
+    fn small_factors_around_a_summed_one_do_not_underflow(device) {
+        let (n, i, j) = (41, 17, 19);
+        let a = Array2::from_shape_vec([n, i], numbers(n * i, 1))? * 2f32.powi(90);
+        let b = Array2::from_shape_vec([i, j], numbers(i * j, 2))? * 2f32.powi(-90);
+        let kernel = twice_weighted::kernel().with_choices(Choices { exaggeration: 5, ..Choices::default() });
+        assert!(on_gpu(&kernel, &[("N", n), ("I", i), ("J", j)])?.to_string().contains("`term`"));
+        let total = |j| ndarray::indices((n, i)).into_iter().map(|(n, i)| b[[i, j]] * a[[n, i]] * b[[i, j]]).sum::<f32>();
+        let mut y = vec![0.0f32; j];
+        kernel.call(device, &mut [nestrel::Arg::array(&a), nestrel::Arg::array(&b), nestrel::Arg::array_mut(&mut y)])?;
+        assert_eq!(y, Vec::from_iter((0..j).map(total)));
     }
 
     fn a_factor_is_summed_first_unless_that_is_not_finite(device) {
