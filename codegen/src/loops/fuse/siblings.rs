@@ -24,15 +24,17 @@ const MAX_STATEMENTS: usize = 64;
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
     with_body(program, |program, body| {
-        rewrite_upwards(body, &mut facts, &mut |stmt, facts, out| match out
-            .last()
-            .and_then(|first| join(first, &stmt, program, facts))
-        {
-            Some(both) => out.last_mut().into_iter().for_each(|first| *first = both.clone()),
-            None => out.push(stmt),
-        });
+        rewrite_upwards(body, &mut facts, &mut |stmt, facts, out| append(stmt, out, program, facts));
     });
     Ok(())
+}
+
+/// Appends `stmt` to `out`, as part of the last nest there if it can be.
+pub(super) fn append(stmt: Stmt, out: &mut Block, program: &mut Program, facts: &mut Facts) {
+    match out.last().and_then(|first| join(first, &stmt, program, facts)) {
+        Some(both) => out.last_mut().into_iter().for_each(|first| *first = both.clone()),
+        None => out.push(stmt),
+    }
 }
 
 fn join(first: &Stmt, second: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Stmt> {
