@@ -51,7 +51,7 @@ pub const TO_AFFINE: &[Phase] = phases! {
 pub const TO_TILED: &[Phase] = phases! {
     classify -> InOrder { explain::least_time, parallelise::run, early_checks::run, segments::run, shadow::run }
     // Loops that are lowered as a whole are sealed before any pass can pull them apart.
-    seal -> InOrder { widen::run, weighted::find::run, own_rows::for_registers, registers::run }
+    seal -> InOrder { widen::run, weighted::find::run, shifts::run, own_rows::for_registers, registers::run }
     free -> InOrder {
         pivots::run, snapshot::run, distribute::serial::run, sink::run, interchange::run, promote::run,
         split_range::run, skew::run, carry::run,

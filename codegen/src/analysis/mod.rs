@@ -8,6 +8,7 @@ pub mod dependence;
 pub mod effects;
 pub mod facts;
 pub mod folds;
+pub mod going_on;
 pub mod injective;
 pub mod interval;
 pub mod layout;

@@ -17,6 +17,7 @@ pub mod registers;
 pub mod roots;
 pub mod segments;
 pub mod shadow;
+pub mod shifts;
 pub mod sink;
 pub mod skew;
 pub mod skip_ahead;

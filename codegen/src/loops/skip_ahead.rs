@@ -84,8 +84,13 @@ fn skip(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block> 
                 .as_var()
                 .into_iter()
                 .for_each(|it| facts.count(it, &each.count.ceil_div(&ahead.into())));
-            let start = number * ahead;
-            let length = (&each.count - &start).minimum(&ahead.into());
+            // The last stretch reaches back into the one before, so that all have one length.
+            let length = match facts.proves(&(&each.count - ahead)) {
+                true => ahead.into(),
+                false => each.count.minimum(&ahead.into()),
+            };
+            let start = (&number * ahead).minimum(&(&each.count - &length));
+            let done = out.index(Type::U32, number * ahead - &start);
             let held = hold(each, test, &whole, (&start, &length, ahead), out);
             let iteration = |step: &Index, code: &[Stmt], out: &mut Writer<'_>| {
                 let mut renaming = Renaming::of(each.var, &start + step);
@@ -94,7 +99,7 @@ fn skip(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block> 
             };
             let next = out.scalar(&each.name, Type::U32, Space::Unplaced);
             let stop = out.scalar("stop", Type::Bool, Space::Unplaced);
-            out.store(next.clone(), Scalar::zero(Type::U32).into());
+            out.store(next.clone(), done);
             out.store(stop.clone(), Value::FALSE);
             let body = out.nested(|out| {
                 let (from, first) =
@@ -108,9 +113,12 @@ fn skip(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block> 
                         }
                     }
                     let passes = iteration(&step, &test, out).value(*condition, out);
-                    let is_left = out.non_negative(&step - Index::from(from));
-                    let (passes, step) = (out.and(passes, is_left), out.index(Type::U32, step));
-                    out.fold(Monoid::Op(Op::Min), &[first.array], &[step], passes);
+                    let step = out.index(Type::U32, step);
+                    let is_left = out.op(Type::Bool, Op::Le, &[from, step]);
+                    let passes = out.and(passes, is_left);
+                    let none = Scalar::int(Type::U32, ahead).into();
+                    let found = out.op(Type::U32, Op::Select, &[passes, step, none]);
+                    out.fold(Monoid::Op(Op::Min), &[first.array], &[found], Value::TRUE);
                 });
                 let first = Index::from(out.load(first)).minimum(&ahead.into());
                 let is_found = out.non_negative(&length - 1 - &first);

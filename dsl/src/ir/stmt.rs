@@ -319,4 +319,8 @@ pub enum ShuffleMode {
     Down,
     /// All of them, for a `U32` with a bit for each whose value is not zero.
     Ballot,
+    /// All of them, for the least, the greatest or the wrapping sum of 32-bit integers. From `sm_80` on.
+    Least,
+    Most,
+    Sum,
 }

@@ -72,6 +72,7 @@ pub enum Effect {
     Shuffle {
         to: Register,
         mode: ShuffleMode,
+        ty: Type,
         from: Register,
         lane: Poly,
         site: SiteId,
@@ -243,6 +244,7 @@ fn effect(with: &mut Assembler<'_, Effect>, stmt: &Stmt) -> Result<Effect> {
         StmtKind::Shuffle { var, mode, value, lane } => Effect::Shuffle {
             to: with.register(*var),
             mode: *mode,
+            ty: var.ty,
             from: with.register(*value),
             lane: with.poly(lane),
             site,

@@ -267,7 +267,7 @@ impl<'m> Machine<'m> {
                 self.release(warp.clone());
                 continue;
             }
-            let Some(&Effect::Shuffle { to, mode, from, ref lane, site }) = lanes[0].waits_at
+            let Some(&Effect::Shuffle { to, mode, ty, from, ref lane, site }) = lanes[0].waits_at
             else {
                 return Ok(true);
             };
@@ -276,18 +276,26 @@ impl<'m> Machine<'m> {
                 return Err(report(message).at(&self.program[site]));
             }
             let bit = |own: usize| u64::from(lanes[own].registers[from as usize] != 0) << own;
-            let ballot: u64 = (0..WARP).map(bit).sum();
+            let bits = |own: usize| lanes[own].registers[from as usize];
+            let numbers = (0..WARP).map(|own| Scalar { ty, bits: bits(own) }.as_int());
+            let total = match mode {
+                ShuffleMode::Ballot => Some((0..WARP).map(bit).sum::<u64>().into()),
+                ShuffleMode::Least => numbers.min(),
+                ShuffleMode::Most => numbers.max(),
+                ShuffleMode::Sum => Some(numbers.sum()),
+                _ => None,
+            };
             for own in 0..WARP {
                 let operand = lane.eval(&lanes[own].registers);
                 let source = match mode {
-                    ShuffleMode::Ballot => {
-                        lanes[own].registers[to as usize] = ballot;
+                    _ if let Some(total) = total => {
+                        lanes[own].registers[to as usize] = Scalar::int(ty, total).bits;
                         continue;
                     }
-                    ShuffleMode::Lane => operand,
                     ShuffleMode::Xor => own as i128 ^ operand,
                     ShuffleMode::Up => (own as i128).wrapping_sub(operand),
                     ShuffleMode::Down => (own as i128).wrapping_add(operand),
+                    _ => operand,
                 };
                 let source =
                     if (0..WARP as i128).contains(&source) { source as usize } else { own };

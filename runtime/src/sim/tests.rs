@@ -215,6 +215,8 @@ fn shuffles_read_other_lanes_of_a_whole_warp() {
     assert_eq!(ends(ShuffleMode::Xor), [35, 43, 60]);
     assert_eq!(ends(ShuffleMode::Up), [32, 37, 60]);
     assert_eq!(ends(ShuffleMode::Down), [35, 43, 63]);
+    let totals = [ShuffleMode::Least, ShuffleMode::Most, ShuffleMode::Sum];
+    assert_eq!(totals.map(ends), [[32; 3], [63; 3], [1520; 3]]);
     reports(run(ShuffleMode::Xor, 64, 40), &["shuffle at k.rs:1", "thread 40 has ended"]);
     reports(run(ShuffleMode::Xor, 40, 40), &["only 8 threads"]);
 }

@@ -103,7 +103,7 @@ choices! {
     Mapping { 0 Serial, 1 Parallel, 2 Blocks, 3 Threads, 4 Folding, 5 Combined, 6 Scanned, 7 Unordered }
     LaunchArg { 0 Array(array), 1 Scalar(var) }
     AtomicOp { 0 Apply(op), 1 SetIfZero, 2 Read, 3 Write, 4 Exchange, 5 CompareExchange(expected) }
-    ShuffleMode { 0 Lane, 1 Xor, 2 Up, 3 Down, 4 Ballot }
+    ShuffleMode { 0 Lane, 1 Xor, 2 Up, 3 Down, 4 Ballot, 5 Least, 6 Most, 7 Sum }
     Atom { 0 Var(var), 1 Div(pair), 2 Min(pair), 3 Max(pair) }
     Value { 0 Const(scalar), 1 Var(var) }
     Type {

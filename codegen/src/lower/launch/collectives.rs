@@ -5,6 +5,7 @@ use nestrel_dsl::ir::*;
 use rustc_hash::FxHashMap;
 
 use crate::analysis::band::is_threads;
+use crate::analysis::definitions::Definitions;
 use crate::analysis::effects::{Effects, access_of, access_of_mut};
 use crate::analysis::layout::{element_at, offset};
 use crate::edit::{Renaming, Writer};
@@ -97,16 +98,19 @@ fn survey(
     }
 }
 
+/// The first whose warps fold integers in one instruction.
+const FOLDING_ARCH: u32 = 80;
+
 /// Replaces each `Combined` and `Scanned` loop with shuffles, and shared memory between warps.
-pub fn expand(block: &mut Block, thread: Var, program: &mut Program) {
+pub fn expand(block: &mut Block, thread: Var, arch: u32, program: &mut Program) {
     for mut stmt in std::mem::take(block) {
         match &stmt.kind {
             StmtKind::For(each) if is_collective(&stmt.kind) => {
                 Collective::of(each, thread, program)
-                    .write(&mut Writer::new(program, block, stmt.at))
+                    .write(arch, &mut Writer::new(program, block, stmt.at))
             }
             _ => {
-                stmt.blocks_mut().for_each(|inner| expand(inner, thread, program));
+                stmt.blocks_mut().for_each(|inner| expand(inner, thread, arch, program));
                 block.push(stmt);
             }
         }
@@ -227,7 +231,31 @@ impl<'a> Collective<'a> {
         arrays
     }
 
-    fn write(&self, out: &mut Writer<'_>) {
+    /// The same for a whole warp, if each total is a fold that one instruction does.
+    fn at_once(&self, values: &[Value], out: &mut Writer<'_>) -> Option<Vec<Value>> {
+        let others = Vec::from_iter(values.iter().map(|it| out.program.new_var(it.ty()).into()));
+        let mut totals = Vec::new();
+        let code = out.nested(|out| totals = self.combine(values, &others, out));
+        let definitions = Definitions::of(&code);
+        let mode = |at: usize| match definitions.rvalue(totals[at])? {
+            Rvalue::Op(op, operands)
+                if matches!(values[at].ty(), Type::U32 | Type::I32)
+                    && operands[..] == [values[at], others[at]] =>
+            {
+                match op {
+                    Op::Min => Some(ShuffleMode::Least),
+                    Op::Max => Some(ShuffleMode::Most),
+                    Op::Add => Some(ShuffleMode::Sum),
+                    _ => None,
+                }
+            }
+            _ => None,
+        };
+        let modes = (0..values.len()).map(mode).collect::<Option<Vec<_>>>()?;
+        Some(values.iter().zip(modes).flat_map(|(&it, mode)| shuffle(&[it], mode, 0, out)).collect())
+    }
+
+    fn write(&self, arch: u32, out: &mut Writer<'_>) {
         let warps = self.each.count.as_constant().unwrap_or(LANES) / LANES;
         let read = |arrays: &[ArrayId], warp: &Index, out: &mut Writer<'_>| -> Vec<_> {
             arrays
@@ -241,7 +269,10 @@ impl<'a> Collective<'a> {
         let (lane, warp) =
             (self.thread.floor_mod(&LANES.into()), self.thread.floor_div(&LANES.into()));
         if self.each.mapping == Mapping::Combined {
-            own = self.butterfly(own, LANES, out);
+            own = (arch >= FOLDING_ARCH)
+                .then(|| self.at_once(&own, out))
+                .flatten()
+                .unwrap_or_else(|| self.butterfly(own, LANES, out));
             if warps > 1 {
                 let published = self.publish(&own, warps, out);
                 own = read(&published, &self.thread.floor_mod(&warps.into()), out);

@@ -173,7 +173,8 @@ impl Launcher<'_> {
         let (team, member) = (if together { threads } else { 1 }, self.program.new_var(Type::U64));
         if team > 1 {
             collectives::distribute_arrays(&mut body, team.into(), self.program);
-            collectives::expand(&mut body, member, self.program);
+            let arch = self.context.target.gpu().map_or(0, |gpu| gpu.arch);
+            collectives::expand(&mut body, member, arch, self.program);
             turns::expand(&mut body, member, self.program);
         }
         let mut memory =

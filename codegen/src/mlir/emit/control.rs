@@ -235,6 +235,19 @@ impl Emitter<'_> {
             self.vars.insert(var, Held::Machine(votes));
             return;
         }
+        if let ShuffleMode::Least | ShuffleMode::Most | ShuffleMode::Sum = mode {
+            let kind = match (mode, var.ty) {
+                (ShuffleMode::Sum, _) => "add",
+                (ShuffleMode::Least, Type::I32) => "min",
+                (ShuffleMode::Least, _) => "umin",
+                (_, Type::I32) => "max",
+                _ => "umax",
+            };
+            let all = self.integer(-1, word);
+            let total = op!(self, "nvvm.redux.sync {kind} {value}, {all} : i32 -> i32");
+            self.vars.insert(var, Held::Machine(total));
+            return;
+        }
         let mode = if mode == ShuffleMode::Lane {
             "idx".into()
         } else {
