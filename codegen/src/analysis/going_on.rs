@@ -75,7 +75,9 @@ impl<'a> GoingOn<'a> {
     }
 
     pub fn code(&self) -> impl Iterator<Item = &'a Stmt> {
-        self.steps.iter().filter_map(|it| if let Step::Runs(stmt) = it { Some(*stmt) } else { None })
+        self.steps
+            .iter()
+            .filter_map(|it| if let Step::Runs(stmt) = it { Some(*stmt) } else { None })
     }
 
     /// The body for an iteration that does not go on.
@@ -185,9 +187,7 @@ fn sets(code: &[Stmt], stop: Option<ArrayId>) -> bool {
 
 /// Whether a branch surely ends the loop.
 fn ends(branch: &[Stmt], stop: Option<ArrayId>) -> bool {
-    let stops = |stmt: &Stmt| {
-        matches!(&stmt.kind, StmtKind::Store { to, value: Value::TRUE } if Some(to.array) == stop)
-    };
+    let stops = |stmt: &Stmt| matches!(&stmt.kind, StmtKind::Store { to, value: Value::TRUE } if Some(to.array) == stop);
     branch.iter().rposition(stops).is_some_and(|at| !sets(&branch[at + 1..], stop))
 }
 
@@ -206,9 +206,10 @@ fn trace<'a>(block: &'a [Stmt], stop: Option<ArrayId>, steps: &mut Vec<Step<'a>>
             }
             StmtKind::Check(check) => steps.push(Step::Needs(check.holds, true)),
             StmtKind::If { condition, then, otherwise } if rest.is_empty() => {
-                let (truth, on) = [(false, then, otherwise), (true, otherwise, then)]
-                    .into_iter()
-                    .find_map(|(truth, end, on)| ends(end, stop).then_some((truth, on)))?;
+                let (truth, on) =
+                    [(false, then, otherwise), (true, otherwise, then)]
+                        .into_iter()
+                        .find_map(|(truth, end, on)| ends(end, stop).then_some((truth, on)))?;
                 steps.push(Step::Needs(*condition, truth));
                 trace(on, stop, steps)?
             }

@@ -117,7 +117,7 @@ fn first_of_sweep<'a>(
     loops.push(each);
     let first = each.body.iter().find(|it| touches(it, array))?;
     if let StmtKind::Load { var, from, .. } = &first.kind {
-        Sweep::of(loops, from, program)?;
+        Sweep::of(loops, &forwards(from, loops), program)?;
         let next = each.body.iter().enumerate().filter(|it| touches(it.1, array)).nth(1)?.0;
         return additions(&each.body, program).get(&next).map(|it| it.old).filter(|old| old == var);
     }
@@ -125,6 +125,18 @@ fn first_of_sweep<'a>(
     let found = first_of_sweep(first, array, loops, program, facts);
     facts.leave(mark);
     found
+}
+
+/// `element` as it would be if the `loops` that run backwards along it ran forwards.
+fn forwards(element: &Access, loops: &[&Loop]) -> Access {
+    let mut index = element.index.clone();
+    for each in loops {
+        if index.iter().any(|it| it.linear_in(each.var).is_some_and(|it| it.0 == -Index::ONE)) {
+            let mirrored = &each.count - 1 - Index::from(each.var);
+            index = index.iter().map(|it| it.with(each.var, &mirrored)).collect();
+        }
+    }
+    Access { array: element.array, index }
 }
 
 /// Each sum of gradients starts from zero, and the sign of a zero gradient means nothing.

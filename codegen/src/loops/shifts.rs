@@ -12,14 +12,16 @@
 //! earlier one has stored. The exception is a *passenger*: an element that each hands to the next, as swaps do.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::slice::from_ref;
 
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
 use crate::analysis::coverage::filled;
-use crate::analysis::effects::access_of;
-use crate::analysis::facts::{Facts, inspect};
+use crate::analysis::effects::{Effects, access_of, contains, is_loop};
+use crate::analysis::facts::Facts;
 use crate::analysis::going_on::{GoingOn, Step};
+use crate::analysis::work::size;
 use crate::context::Context;
 use crate::edit::{
     Renaming, Writer, for_each_nested, rewrite_serial_loops, rewrite_upwards, with_body,
@@ -30,6 +32,8 @@ use crate::prove::{dead_code, simplify};
 /// A shorter row is better off in one thread's registers. In a longer one, most tests may be wasted.
 const SHORTEST: f64 = 32.0;
 const LONGEST: i128 = 2048;
+/// The most statements of a loop whose ways are parted.
+const MAX_PARTED: usize = 64;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let (mut facts, filled) = (context.facts(program), filled(program));
@@ -51,24 +55,53 @@ fn free_inner_loops(
     program: &mut Program,
     facts: &mut Facts,
 ) -> Option<Block> {
-    let mut moves = false;
-    inspect(std::slice::from_ref(stmt), facts, &mut |inner, facts| {
-        moves = moves
-            || !std::ptr::eq(inner, stmt)
-                && Shift::of(inner, filled, program, facts).is_some_and(|it| !it.moves.is_empty())
-    });
-    let mut stmt = moves.then(|| stmt.clone())?;
+    let is_ordered = |kind: &StmtKind| {
+        is_loop(kind) && !matches!(kind, StmtKind::For(it) if it.mapping != Mapping::Serial)
+    };
+    stmt.blocks().any(|body| contains(body, &is_ordered)).then_some(())?;
+    let (mut stmt, mut moves) = (stmt.clone(), false);
     for_each_nested(&mut stmt, facts, |body, facts| {
-        rewrite_upwards(body, facts, &mut |stmt, facts, out| {
-            match Shift::of(&stmt, filled, program, facts) {
-                Some(shift) => shift.write(&mut Writer::new(program, out, stmt.at)),
-                None => out.push(stmt),
+        let mark = facts.mark();
+        rewrite_upwards(body, facts, &mut |mut stmt, facts, out| {
+            if let StmtKind::Repeat(_) = stmt.kind {
+                for_each_nested(&mut stmt, facts, |body, facts| part_ways(body, program, facts));
             }
+            let shift = Shift::of(&stmt, filled, program, facts);
+            moves |= shift.is_some_and(|it| !it.moves.is_empty());
+            out.push(stmt);
+        });
+        facts.leave(mark);
+    });
+    moves.then_some(())?;
+    for_each_nested(&mut stmt, facts, |body, facts| {
+        rewrite_upwards(body, facts, &mut |stmt, facts, out| match Shift::of(
+            &stmt, filled, program, facts,
+        ) {
+            Some(shift) => shift.write(&mut Writer::new(program, out, stmt.at)),
+            None => out.push(stmt),
         });
         simplify::block(body, program, facts);
         dead_code::block(body, program);
     });
     Some(vec![stmt])
+}
+
+/// Where a branch works out a condition, as those of `a || b` do, each side takes its own way from there.
+fn part_ways(body: &mut Block, program: &mut Program, facts: &mut Facts) {
+    let decides = |stmt: &Stmt| {
+        let is_own = |it: &ArrayId| {
+            program[*it].ty == Type::Bool && body.iter().any(|own| own.kind == StmtKind::Alloc(*it))
+        };
+        matches!(stmt.kind, StmtKind::If { .. })
+            && Effects::without_variables(from_ref(stmt)).writes.iter().any(is_own)
+    };
+    let Some(at) = body.iter().position(decides).filter(|_| size(body) <= MAX_PARTED) else {
+        return;
+    };
+    let rest = body.split_off(at + 1);
+    body[at].blocks_mut().for_each(|side| Renaming::default().copy(&rest, program, side));
+    simplify::block(body, program, facts);
+    dead_code::block(body, program);
 }
 
 struct Shift<'a> {
@@ -174,7 +207,8 @@ impl<'a> Shift<'a> {
         for &(var, from, _) in &self.passengers {
             let (from, own) = (element(from, &counted(&zero)), out.program.new_var(var.ty));
             let sides = from.index.iter().zip(out.program[from.array].shape.clone());
-            let slacks: Vec<_> = sides.flat_map(|(at, extent)| [extent - 1 - at, at.clone()]).collect();
+            let slacks: Vec<_> =
+                sides.flat_map(|(at, extent)| [extent - 1 - at, at.clone()]).collect();
             let mask = out.all_non_negative(slacks);
             out.push(StmtKind::Load { var: own, from, mask });
             passengers.insert(var, own);
@@ -227,16 +261,22 @@ impl<'a> Shift<'a> {
                 let at = |array: ArrayId| Access { array, index: vec![step.clone()] };
                 let (mut names, goes_on) = (names(&step), out.non_negative(&first - 1 - &step));
                 let code = out.nested(|out| {
-                    let sure = path.steps.iter().filter(|it| !is_back && matches!(it, Step::Runs(_)));
-                    self.follow(&Vec::from_iter(sure.copied()), &mut names, out, &mut |names, out| {
-                        for ((to, value), &array) in self.moves.iter().zip(&moved) {
-                            let (to, value) = match is_back {
-                                false => (at(array), names.value(*value, out)),
-                                true => (element(to, names), out.load(at(array))),
-                            };
-                            out.store(to, value);
-                        }
-                    })
+                    let sure =
+                        path.steps.iter().filter(|it| !is_back && matches!(it, Step::Runs(_)));
+                    self.follow(
+                        &Vec::from_iter(sure.copied()),
+                        &mut names,
+                        out,
+                        &mut |names, out| {
+                            for ((to, value), &array) in self.moves.iter().zip(&moved) {
+                                let (to, value) = match is_back {
+                                    false => (at(array), names.value(*value, out)),
+                                    true => (element(to, names), out.load(at(array))),
+                                };
+                                out.store(to, value);
+                            }
+                        },
+                    )
                 });
                 out.guard(goes_on, code);
             });
@@ -276,11 +316,12 @@ impl<'a> Shift<'a> {
             match *step {
                 Step::Runs(Stmt { kind: StmtKind::Store { .. }, .. }) => {}
                 Step::Runs(Stmt { kind: StmtKind::Load { var, .. }, .. }) if is_known(*var) => {}
-                Step::Runs(stmt) => names.copy(std::slice::from_ref(stmt), out.program, out.block),
+                Step::Runs(stmt) => names.copy(from_ref(stmt), out.program, out.block),
                 Step::Needs(value, truth) => {
                     let value = names.value(value, out);
                     let holds = if truth { value } else { out.not(value) };
-                    let rest = out.nested(|out| self.follow(&steps[position + 1..], names, out, end));
+                    let rest =
+                        out.nested(|out| self.follow(&steps[position + 1..], names, out, end));
                     return out.guard(holds, rest);
                 }
             }

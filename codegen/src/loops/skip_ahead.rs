@@ -10,6 +10,8 @@
 //!
 //! It is right if all before the branch writes nothing, and has no check that depends on the state.
 
+use std::collections::BTreeSet;
+
 use nestrel_dsl::Result;
 use nestrel_dsl::ir::*;
 
@@ -17,13 +19,20 @@ use crate::analysis::definitions::Definitions;
 use crate::analysis::effects::{Effects, contains, is_loop};
 use crate::analysis::facts::Facts;
 use crate::analysis::running::Running;
+use crate::analysis::work::size;
 use crate::context::Context;
-use crate::edit::{Renaming, Writer, rewrite_serial_loops, with_body};
+use crate::edit::{
+    Renaming, Writer, expand_folds, rewrite_serial_loops, rewrite_upwards, serialise, unroll,
+    with_body,
+};
 use crate::machine::WARP;
 use crate::prove::dead_code;
 
 /// The iterations that are tested together.
 const AHEAD: i128 = 512;
+/// The most iterations of a loop in the test that is written out, and the most statements that it becomes.
+const SHORT: i128 = 8;
+const MAX_WRITTEN: i128 = 128;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
@@ -47,12 +56,8 @@ fn skip(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block> 
     };
     let (whole, own) = (Effects::of(&each.body, program), Effects::of(test, program));
     let is_long = facts.estimate(&each.count) >= 4.0 * AHEAD as f64;
-    (is_long
-        && otherwise.is_empty()
-        && own.writes.is_empty()
-        && !whole.waits
-        && !contains(test, &is_loop))
-    .then_some(())?;
+    (is_long && otherwise.is_empty() && own.writes.is_empty() && !whole.waits && !own.repeats)
+        .then_some(())?;
     let is_asked = |kind: &StmtKind| match kind {
         StmtKind::For(each) => each.hints != Hints::default(),
         StmtKind::Alloc(array) => program[*array].space != Space::Unplaced,
@@ -70,8 +75,10 @@ fn skip(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block> 
         && !running.decides_an_end
         && !is_private
         && !contains(test, &moves)
-        && !contains(then, &is_asked))
+        && !contains(&each.body, &is_asked))
     .then_some(())?;
+    let test = &written_out(test, program)[..];
+    let [fixed, rest] = divide(test, &whole.writes, program)?;
 
     let (ahead, mut nest, mut facts) = (facts.in_true_scale(AHEAD), Block::new(), facts.clone());
     let stretches = each.count.ceil_div(&ahead.into());
@@ -91,12 +98,7 @@ fn skip(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block> 
             };
             let start = (&number * ahead).minimum(&(&each.count - &length));
             let done = out.index(Type::U32, number * ahead - &start);
-            let held = hold(each, test, &whole, (&start, &length, ahead), out);
-            let iteration = |step: &Index, code: &[Stmt], out: &mut Writer<'_>| {
-                let mut renaming = Renaming::of(each.var, &start + step);
-                renaming.copy(code, out.program, out.block);
-                renaming
-            };
+            let held = hold(each, [&fixed, &rest], (&start, &length, ahead), out);
             let next = out.scalar(&each.name, Type::U32, Space::Unplaced);
             let stop = out.scalar("stop", Type::Bool, Space::Unplaced);
             out.store(next.clone(), done);
@@ -106,13 +108,12 @@ fn skip(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block> 
                     (out.load(next.clone()), out.scalar("first", Type::U32, Space::Unplaced));
                 out.store(first.clone(), Scalar::int(Type::U32, ahead).into());
                 out.repeat(&each.name, length.clone(), Mapping::Folding, |out, step| {
-                    let mut test = test.to_vec();
-                    for (position, array) in &held {
-                        if let StmtKind::Load { from, .. } = &mut test[*position].kind {
-                            *from = Access { array: *array, index: vec![step.clone()] };
-                        }
+                    let mut renaming = Renaming::of(each.var, &start + &step);
+                    for &(var, array) in &held {
+                        renaming.set(var, out.load(Access { array, index: vec![step.clone()] }).into());
                     }
-                    let passes = iteration(&step, &test, out).value(*condition, out);
+                    renaming.copy(&rest, out.program, out.block);
+                    let passes = renaming.value(*condition, out);
                     let step = out.index(Type::U32, step);
                     let is_left = out.op(Type::Bool, Op::Le, &[from, step]);
                     let passes = out.and(passes, is_left);
@@ -122,8 +123,13 @@ fn skip(stmt: &Stmt, program: &mut Program, facts: &mut Facts) -> Option<Block> 
                 });
                 let first = Index::from(out.load(first)).minimum(&ahead.into());
                 let is_found = out.non_negative(&length - 1 - &first);
-                let mut taken =
-                    out.nested(|out| _ = iteration(&first, &[test, then].concat(), out));
+                // What is worked out again, and rounded another way, may not pass again.
+                let rounds = |kind: &StmtKind| matches!(kind, StmtKind::Let { var, .. } if var.ty.is_float());
+                let rest = if contains(test, &rounds) || contains(test, &is_loop) { &each.body[each.body.len() - 1..] } else { then };
+                let code = &[test, rest].concat();
+                let mut taken = out.nested(|out| {
+                    Renaming::of(each.var, &start + &first).copy(code, out.program, out.block)
+                });
                 dead_code::block(&mut taken, out.program);
                 let is_nested = |stmt: &Stmt| {
                     stmt.blocks().any(|inner| contains(inner, &|it| !is_in_registers(it, &facts)))
@@ -183,32 +189,73 @@ fn flatten(code: &[Stmt], runs: Value, out: &mut Writer<'_>) {
     }
 }
 
-/// Copies what `test` reads of a stretch, wherever that is the same each time, so that it can stay in
-/// registers. Gives the position of each such load, and its copy.
+/// `test` without its short loops.
+fn written_out(test: &[Stmt], program: &mut Program) -> Block {
+    let mut test = test.to_vec();
+    rewrite_upwards(&mut test, &mut Facts::default(), &mut |stmt, _, block| match &stmt.kind {
+        StmtKind::For(each)
+            if let Some(count @ ..=SHORT) = each.count.as_constant()
+                && count * size(&each.body) as i128 <= MAX_WRITTEN =>
+        {
+            let mut out = Writer::new(program, block, stmt.at);
+            let mut code = out.nested(|out| unroll::copies(each, Index::ZERO, count, out));
+            serialise(&mut code);
+            expand_folds(&mut code, program);
+            block.extend(code)
+        }
+        _ => block.push(stmt),
+    });
+    test
+}
+
+/// The part of `test` that does not depend on the `state`, and the rest, which has no loop.
+fn divide(test: &[Stmt], state: &BTreeSet<ArrayId>, program: &Program) -> Option<[Block; 2]> {
+    let with = |may_move: &dyn Fn(&Stmt) -> bool| {
+        let (mut parts, mut later) = ([Block::new(), Block::new()], Effects::default());
+        for stmt in test {
+            let own = Effects::of_stmt(stmt, program);
+            let stays = !may_move(stmt)
+                || !own.reads.is_disjoint(state)
+                || own.shares_data_with(&later)
+                || later.checks;
+            if stays {
+                later.merge(own);
+            }
+            parts[usize::from(stays)].push(stmt.clone());
+        }
+        let is_whole =
+            Effects::without_variables(&parts[0]).allocates.iter().all(|&it| !later.touches(it));
+        (is_whole && !contains(&parts[1], &is_loop)).then_some(parts)
+    };
+    with(&|_| true)
+        .or_else(|| with(&|it| matches!(it.kind, StmtKind::Let { .. } | StmtKind::Load { .. })))
+}
+
+/// Runs the `fixed` part of the test for a stretch, and keeps what the `rest` uses where it can stay in
+/// registers. Gives each such value, and its array.
 fn hold(
     each: &Loop,
-    test: &[Stmt],
-    whole: &Effects,
+    [fixed, rest]: [&[Stmt]; 2],
     (start, length, most): (&Index, &Index, i128),
     out: &mut Writer<'_>,
-) -> Vec<(usize, ArrayId)> {
-    let unchecked = test.iter().take_while(|it| !matches!(it.kind, StmtKind::Check(_)));
-    let copy = |(position, stmt): (usize, &Stmt)| {
-        let StmtKind::Load { from, mask: Value::TRUE, .. } = &stmt.kind else { return None };
-        let follows = |is_so: &dyn Fn(Var) -> bool| from.index.iter().any(|it| it.any_var(&is_so));
-        let is_fixed =
-            !whole.writes.contains(&from.array) && !follows(&|it| whole.defines.contains(&it));
-        (is_fixed && follows(&|it| it == each.var)).then_some(())?;
-        let Array { name, ty, .. } = out.program[from.array].clone();
-        let array = out.alloc(Array::temporary(name, ty, vec![most.into()], Space::Unplaced));
-        out.repeat(&each.name, length.clone(), Mapping::Parallel, |out, step| {
-            let index = from.index.iter().map(|it| it.with(each.var, &(start + &step))).collect();
-            let value = out.load(Access { array: from.array, index });
-            out.store(Access { array, index: vec![step] }, value);
-        });
-        Some((position, array))
+) -> Vec<(Var, ArrayId)> {
+    let [early, late] = [fixed, rest].map(|it| Effects::of(it, out.program));
+    let room = |&var: &Var| {
+        (var, out.alloc(Array::temporary("tested", var.ty, vec![most.into()], Space::Unplaced)))
     };
-    unchecked.enumerate().filter_map(copy).collect()
+    let (held, mut code) =
+        (Vec::from_iter(early.defines.intersection(&late.uses).map(room)), fixed.to_vec());
+    expand_folds(&mut code, out.program);
+    serialise(&mut code);
+    out.repeat(&each.name, length.clone(), Mapping::Parallel, |out, step| {
+        let mut renaming = Renaming::of(each.var, start + &step);
+        renaming.copy(&code, out.program, out.block);
+        for &(var, array) in &held {
+            let value = renaming.value(var.into(), out);
+            out.store(Access { array, index: vec![step.clone()] }, value);
+        }
+    });
+    held
 }
 
 /// Whether a condition is that one value is less than another, and perhaps something else.

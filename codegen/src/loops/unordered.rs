@@ -20,8 +20,9 @@ use crate::analysis::dependence::conflicts;
 use crate::analysis::effects::{
     Effects, access_of, access_of_mut, contains, is_loop, is_unordered,
 };
+use crate::analysis::facts::Facts;
 use crate::context::Context;
-use crate::edit::{Renaming, Writer, rewrite_downwards, with_body};
+use crate::edit::{Renaming, Writer, rewrite_downwards, rewrite_upwards, with_body};
 
 const CPU_WORKERS: i128 = 256;
 
@@ -29,7 +30,7 @@ pub fn start(program: &mut Program, context: &mut Context) -> Result<()> {
     if !contains(&program.body, &is_unordered) {
         return Ok(());
     }
-    let mut facts = context.facts(program);
+    let (mut facts, mut cells) = (context.facts(program), Vec::new());
     with_body(program, |program, body| {
         rewrite_downwards(body, &mut facts, &mut |mut stmt, facts, out| {
             let (true, StmtKind::For(each)) = (is_unordered(&stmt.kind), &stmt.kind) else {
@@ -52,6 +53,7 @@ pub fn start(program: &mut Program, context: &mut Context) -> Result<()> {
                         out.alloc(Array::temporary(name, ty, vec![Index::ONE], Space::Unplaced));
                     let value = out.load(Access::scalar(array));
                     out.store(first(cell), value);
+                    cells.push([array, cell]);
                     cell
                 });
                 shared.insert(array, cell);
@@ -64,8 +66,39 @@ pub fn start(program: &mut Program, context: &mut Context) -> Result<()> {
                 }
             }
         });
+        rewrite_upwards(body, &mut Facts::default(), &mut |mut stmt, _, out| {
+            for &pair in &cells {
+                fill_once(&mut stmt, pair, &mut Writer::new(program, out, SiteId::default()));
+            }
+            out.push(stmt);
+        });
     });
     Ok(())
+}
+
+/// Makes and fills a scalar's cell before the loop `stmt`, if only that cell changes the scalar in there.
+fn fill_once(stmt: &mut Stmt, [scalar, cell]: [ArrayId; 2], out: &mut Writer<'_>) {
+    if !is_loop(&stmt.kind) || is_unordered(&stmt.kind) {
+        return;
+    }
+    let (allocates, mut writes) = (Effects::without_variables(from_ref(stmt)).allocates, 0);
+    walk(from_ref(stmt), &mut |inner| {
+        inner.parts(|part| writes += usize::from(matches!(part, Part::Writes(it) if *it == scalar)))
+    });
+    if writes > 1 || !allocates.contains(&cell) || allocates.contains(&scalar) {
+        return;
+    }
+    for body in stmt.blocks_mut() {
+        rewrite_upwards(body, &mut Facts::default(), &mut |inner, _, rest| match &inner.kind {
+            StmtKind::Alloc(array) | StmtKind::Store { to: Access { array, .. }, .. }
+                if *array == cell => {}
+            _ => rest.push(inner),
+        });
+    }
+    out.at = stmt.at;
+    out.push(StmtKind::Alloc(cell));
+    let value = out.load(Access::scalar(scalar));
+    out.store(first(cell), value);
 }
 
 /// Makes each such loop parallel. One whose count is data, like the length of a queue, is dealt out to

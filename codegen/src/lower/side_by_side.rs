@@ -19,6 +19,8 @@ use crate::machine::Machine;
 /// The most statements of a launch that takes in another, and its most arrays and values.
 const MAX_SIZE: usize = 2000;
 const MAX_INPUTS: usize = 64;
+/// So many launches of this many blocks fit in one grid.
+const MAX_BLOCKS: i128 = 1 << 24;
 
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
@@ -40,8 +42,13 @@ fn is_small(stmt: &Stmt, machine: &Machine, program: &Program, facts: &mut Facts
                 | StmtKind::Tile(_)
         )
     };
-    let threads = facts.range(&launch.blocks).max as f64 * f64::from(launch.threads);
-    threads <= 4.0 * machine.ample_threads()
+    let most = facts.range(&launch.blocks).max;
+    let loads = |blocks: f64| blocks * f64::from(launch.threads) / machine.ample_threads();
+    // Threads that only store end as soon as they start.
+    let is_short_fill = Effects::without_variables(&launch.body).reads.is_empty()
+        && most <= MAX_BLOCKS
+        && loads(facts.estimate(&launch.blocks)) <= 16.0;
+    (loads(most as f64) <= 4.0 || is_short_fill)
         && has_little_shared(launch)
         && launch.resident == 0
         && size(&launch.body) <= MAX_SIZE

@@ -181,7 +181,7 @@ pub struct Hints {
     /// Tile sizes for this loop and those nested directly in it.
     pub tile: Vec<u32>,
     pub unroll: bool,
-    /// It nearly always has no iterations.
+    /// Nearly no point runs any of its iterations.
     pub seldom: bool,
     /// It belongs to a weighted sum, which is lowered as a whole and until then left alone.
     pub sealed: bool,

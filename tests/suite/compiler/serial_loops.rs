@@ -172,6 +172,7 @@ host_tests! {
 
     fn only_an_odd_step_copies_a_swapped_temporary() {
         let explanation = on_gpu(&swap_with_a_temporary::kernel(), &[("N", 1 << 20), ("steps", 10)])?;
-        assert_eq!(explanation.launches().len(), 4, "{explanation}");
+        let copies = explanation.parallel_loops().iter().filter(|it| it.contains("`axis0`"));
+        assert_eq!(copies.count(), 1, "{explanation}");
     }
 }

@@ -139,9 +139,11 @@ fn in_halves(device: &Device, given: &Arrays) -> nestrel::Result<[ndarray::Array
 
 host_tests! {
     fn the_way_back_is_five_products() {
-        let explanation = on_gpu(&attention::gradient_kernel(), &[("B", 4), ("H", 16), ("S", 4096), ("D", 128)])?;
-        assert_eq!(products_in(&explanation), 5, "{explanation}");
-        assert!(explanation.serial_loops().iter().all(|it| it.counter.contains("chunk")), "{explanation}");
+        for [b, h, s, d] in [[4, 16, 4096, 128], [2, 8, 1024, 64], [1, 1, 2048, 128]] {
+            let explanation = on_gpu(&attention::gradient_kernel(), &[("B", b), ("H", h), ("S", s), ("D", d)])?;
+            assert_eq!(products_in(&explanation), 5, "{explanation}");
+            assert!(explanation.serial_loops().iter().all(|it| it.counter.contains("chunk")), "{explanation}");
+        }
     }
 }
 

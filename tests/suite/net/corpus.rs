@@ -43,6 +43,7 @@ pub fn all() -> &'static [Vec<Specimen>] {
             examples(),
             crate::compiler::forms::all(),
             [crate::compiler::by_key::all(), crate::compiler::irregular::all()].concat(),
+            [crate::compiler::shifts::all(), crate::compiler::time_steps::all()].concat(),
             programs(),
             crate::compiler::weighted::all(),
             algorithms::all().map(|it| (it.kernel)()).collect(),

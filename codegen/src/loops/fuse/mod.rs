@@ -193,7 +193,10 @@ impl Producer {
         let repeated = reads / elements - 1.0;
         // Sums for a few elements would size the threads of a nest over all the others.
         let is_sparse = contains(&self.body, &is_loop) && self.points(facts) < elements / 2.0;
+        // A product cannot take in a loop that redoes some of its sums.
+        let is_seldom = |kind: &StmtKind| matches!(kind, StmtKind::For(each) if each.hints.seldom);
         sites * size(&self.body) <= MAX_COPIED
+            && !(contains(&self.body, &is_loop) && contains(readers, &is_seldom))
             && (sites == 0 || !is_sparse)
             && (sites == 0 || size(&self.body) <= MAX_PRODUCER)
             && (window <= MAX_WINDOW || !contains(&self.body, &is_loop))

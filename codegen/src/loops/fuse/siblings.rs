@@ -24,7 +24,9 @@ const MAX_STATEMENTS: usize = 64;
 pub fn run(program: &mut Program, context: &mut Context) -> Result<()> {
     let mut facts = context.facts(program);
     with_body(program, |program, body| {
-        rewrite_upwards(body, &mut facts, &mut |stmt, facts, out| append(stmt, out, program, facts));
+        rewrite_upwards(body, &mut facts, &mut |stmt, facts, out| {
+            append(stmt, out, program, facts)
+        });
     });
     Ok(())
 }

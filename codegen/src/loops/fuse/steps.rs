@@ -97,7 +97,8 @@ impl<'a> Pass<'a> {
         let writes = Vec::from_iter(nests.iter().map(|it| Effects::of_stmt(it, program).writes));
         let mut producers = Vec::new();
         for &array in &effects.writes {
-            if let [at] = Vec::from_iter((0..nests.len()).filter(|&at| writes[at].contains(&array)))[..]
+            if let [at] =
+                Vec::from_iter((0..nests.len()).filter(|&at| writes[at].contains(&array)))[..]
                 && let Some(nest) = storing(&nests[at], &|it| it == array, program, facts)
             {
                 let producer = Producer::of(&nest, &Effects::of_stmt(&nest, program), program);
@@ -123,7 +124,8 @@ impl<'a> Pass<'a> {
         let (state, between) = (back.target.array, there.target.array);
         let written = Effects::without_variables(nests).writes;
         let reads = |code: &[Stmt], array| Effects::without_variables(code).reads.contains(&array);
-        let is_fixed = |at: &usize| !free_band(&nests[*at]).iter().any(|it| it.count.mentions(each.var));
+        let is_fixed =
+            |at: &usize| !free_band(&nests[*at]).iter().any(|it| it.count.mentions(each.var));
         (there.inputs.iter().filter(|it| written.contains(it)).eq([&state])
             && back.inputs.contains(&between)
             && is_fixed(first)
@@ -150,7 +152,15 @@ impl<'a> Pass<'a> {
             code.extend(storing(&nest, &|it| it != between, program, facts));
         }
         let code = joined(code, program, facts);
-        Some(Self { each, code, first: alone.clone(), state, between, next, fills_next: back.is_whole() })
+        Some(Self {
+            each,
+            code,
+            first: alone.clone(),
+            state,
+            between,
+            next,
+            fills_next: back.is_whole(),
+        })
     }
 
     /// The array between is left as it should be only if it `is_wanted` afterwards.
@@ -176,8 +186,9 @@ impl<'a> Pass<'a> {
             });
             if is_wanted {
                 let is_even = out.not(is_odd);
-                let last = out
-                    .nested(|out| copy(from_ref(&self.first), &each.count - 1, [other, *state], out));
+                let last = out.nested(|out| {
+                    copy(from_ref(&self.first), &each.count - 1, [other, *state], out)
+                });
                 out.guard(is_even, last);
             }
         });
@@ -278,7 +289,10 @@ mod tests {
             ("sum[p, q] = more", "b[p, q] = more"),
             ("for i < N - 1", "for i < N - 1 - t"),
             ("for p < N - 1", "for p < N - 1 - t"),
-            ("b[i, j] = new", "upper2 = b[i, j]\n                    b[i, j] = new\n                    kept[0, i, j] = upper2"),
+            (
+                "b[i, j] = new",
+                "upper2 = b[i, j]\n                    b[i, j] = new\n                    kept[0, i, j] = upper2",
+            ),
         ];
         only_where_right(text, &[super::run], "alloc a", &misses);
     }

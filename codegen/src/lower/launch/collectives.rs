@@ -252,7 +252,9 @@ impl<'a> Collective<'a> {
             _ => None,
         };
         let modes = (0..values.len()).map(mode).collect::<Option<Vec<_>>>()?;
-        Some(values.iter().zip(modes).flat_map(|(&it, mode)| shuffle(&[it], mode, 0, out)).collect())
+        Some(
+            values.iter().zip(modes).flat_map(|(&it, mode)| shuffle(&[it], mode, 0, out)).collect(),
+        )
     }
 
     fn write(&self, arch: u32, out: &mut Writer<'_>) {

@@ -31,7 +31,8 @@ use crate::machine::{MAX_THREADS, STAYING_THREADS, WARP};
 use crate::plan::map::walks;
 use crate::prove::{dead_code, simplify};
 
-/// Operations in a thread from which smaller blocks pay, since they share out the work more evenly.
+/// Operations or statements in a thread from which smaller blocks pay, since they share out the work and
+/// the registers more evenly.
 const HEAVY: f64 = 500.0;
 /// From how many points, and below how many statements, a block may have more threads.
 const MANY_POINTS: f64 = 16_384.0;
@@ -162,7 +163,7 @@ impl Launcher<'_> {
             true if contains(&body, &turns::is_in_turns) => WARP,
             true => self.threads_for_block(&body, facts),
             false if is_staged => walks::THREADS as u32,
-            false => self.threads_for_points(facts.estimate(&total), work),
+            false => self.threads_for_points(facts.estimate(&total), work.max(size(&body) as f64)),
         };
         facts.leave(inside);
         if let Some(record) = self.context.fault_record {
@@ -269,7 +270,8 @@ impl Launcher<'_> {
             shared,
             shared_bytes,
             maps: Vec::new(),
-            resident: hints.resident,
+            // `ptxas` would spill to make room for a second block, which never comes.
+            resident: if hints.grid > 0 { 1 } else { hints.resident },
             work_per_block,
             body,
         };

@@ -231,6 +231,15 @@ impl Team {
             unroll::side_by_side(body, steps.collect(), out);
         });
         let rest = rounds * (together * self.stride()) + thread;
+        // A load that has to wait for a check would make each turn of a loop wait twice.
+        if is_checked && self.lanes == 1 && !contains(body, &is_loop) {
+            let steps = (0..together).map(|turn| {
+                let mut own = renaming.clone();
+                own.set(each.var, &rest + turn * self.threads);
+                own
+            });
+            return unroll::those_that_exist(each, body, steps.collect(), out);
+        }
         out.repeat(
             &each.name,
             (&each.count - &rest).ceil_div(&self.threads.into()),

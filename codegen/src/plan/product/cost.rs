@@ -177,10 +177,11 @@ impl Prices {
         let (results, width) = (batch.clone() * rows * columns, plan.ty.bytes() as f64);
         let [to_cache, to_memory] = [CROWDED * machine.cache_rate, machine.memory_rate]
             .map(|it| it * machine.multiprocessors);
-        let (mut cached, mut stored) = (
+        let (mut cached, written) = (
             results.scaled(2.3 * self.result.0 / to_cache),
             results.scaled(self.result.0 / to_memory),
         );
+        let mut factors = C::of(0.0);
         let mut more = C::of(START[0] + if plan.pair.is_some() { START[1] } else { 0.0 });
         if self.has_groups {
             more = more + times(&batch, 40.0);
@@ -195,7 +196,8 @@ impl Prices {
             cached =
                 cached + (elements.clone() * in_all[1 - side].clone()).scaled(fetched / to_cache);
             let elements = elements * batch.clone();
-            stored = stored + elements.scaled(if route.packs { width } else { bytes } / to_memory);
+            factors =
+                factors + elements.scaled(if route.packs { width } else { bytes } / to_memory);
             if route.packs {
                 let turning = if route.along == lies { 1.2 } else { 4.0 };
                 more =
@@ -209,9 +211,13 @@ impl Prices {
             more = more + C::of(START[2] + 110.0 * parts) + results.scaled(each * parts / to_cache);
         }
         // Limits that are close to each other add up in part.
-        let (cached, stored) = (bind(cached), bind(stored));
-        let missed = times(&stored, 3.0) + C::of(-3.0 * self.held() / to_memory);
-        let traffic = bind(cached.most(&missed.least(&stored).most(&stored.scaled(0.5))));
+        let (cached, factors) = (bind(cached), bind(factors));
+        let stored = bind(factors.clone() + written);
+        let missed = |all: &C| (times(all, 3.0) + C::of(-3.0 * self.held() / to_memory)).least(all);
+        // Factors that do not stay in the cache come from it at half the rate.
+        let slower = cached.least(&times(&missed(&factors), 4.0)).most(&C::of(0.0));
+        let traffic =
+            bind((cached.clone() + slower).most(&missed(&stored)).most(&stored.scaled(0.5)));
         let both = (own.clone() + traffic.clone()).scaled(0.6);
         own.most(&traffic).most(&both) + (own + times(&cached, 6.0)).scaled(0.02) + more
     }
@@ -287,7 +293,10 @@ impl Prices {
 
     fn ends(&self, plan: &Plan, operations: f64) -> f64 {
         let results = (plan.tile[0] * plan.tile[1]) as f64;
-        let computing = results * operations / self.machine.lanes;
+        // With most registers taken by sums, few results are worked on at a time.
+        let crowding =
+            if plan.unit == Unit::Group { (plan.held() as f64 / 128.0).max(1.0) } else { 1.0 };
+        let computing = results * operations * crowding / self.machine.lanes;
         if plan.unit != Unit::Group {
             return 1.5 * LATENCY[0] + computing + 0.08 * results;
         }

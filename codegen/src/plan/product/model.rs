@@ -98,6 +98,7 @@ impl Model {
         });
         let cost = |stmt: &Stmt| match &stmt.kind {
             StmtKind::Let { value: Rvalue::Op(Op::Math(_) | Op::Div, _), .. } => 10.0,
+            StmtKind::Load { from, .. } if from.index.len() > 1 => 4.0,
             _ => 0.5,
         };
         let prices = Prices {

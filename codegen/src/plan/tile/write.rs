@@ -91,8 +91,11 @@ impl Band {
             ragged.iter().flat_map(|&at| self.axes[at].room(&starts[at], sizes[at])),
         );
         let then = out.nested(|out| lockstep(code, &mut lanes, out.program, out.block));
-        let otherwise =
-            out.nested(|out| self.write_partial_tile(sizes, starts, Renaming::default(), out));
+        let otherwise = out.nested(|out| {
+            self.write_partial_tile(sizes, starts, Renaming::default(), out);
+            // Its count is a difference of large numbers, which estimates would take to be large.
+            out.ask(Hints { seldom: true, ..Hints::default() });
+        });
         out.push(StmtKind::If { condition, then, otherwise });
     }
 

@@ -5,6 +5,7 @@
 mod forms;
 #[allow(clippy::all, reason = "as above")]
 mod methods;
+mod second;
 
 use nestrel::ErrorKind::OutOfBounds;
 use nestrel::prelude::*;
@@ -17,8 +18,10 @@ use crate::harness::Outcome;
 
 const VERSION_1: &[u8] = include_bytes!("version-1.nestrel");
 
-/// Each holds the kernels of `forms` and `methods`.
+/// It holds the kernels of `forms` and `methods`.
 const VERSION_1_FORMS: &[u8] = include_bytes!("version-1-forms.nestrel");
+/// With those of `second` too.
+const VERSION_2_FORMS: &[u8] = include_bytes!("version-2-forms.nestrel");
 
 static SQUARES: [i32; 4] = [0, 1, 4, 9];
 
@@ -117,11 +120,35 @@ fn serves(file: &[u8], device: &Device, test: &str) -> Outcome {
     device.load_bytes(file)?;
     every_method(device)?;
     every_form(device)?;
+    if file != VERSION_1_FORMS {
+        second::every_addition(device)?;
+    }
     assert_eq!(device.counters().compilations + device.counters().cache_hits, 0);
     Ok(())
 }
 
+fn is_saving() -> bool {
+    std::env::var_os("NESTREL_SAVE").is_some()
+}
+
 host_tests! {
+    /// Writes the file for a new release to the path in `NESTREL_SAVE`.
+    fn a_release_saves_every_form() if is_saving {
+        use {forms::*, methods::*};
+        let first = [
+            numbers::kernel(), integers::kernel(), overflows::kernel(), indices::kernel(), exact_floats::kernel(),
+            approximate_floats::kernel(), jumps::kernel(), choices::kernel(), generic_constants::kernel::<f32>(),
+            halves::kernel(), views::kernel::<3, true>(), extents::kernel(), mapped::kernel(), tiled::kernel(),
+            attributed::kernel::<i64>(), built()?, Kernel::from_mlir(LOOPS)?, Kernel::from_mlir(TENSORS)?,
+        ];
+        let targets = [Device::cpu().target().clone(), Target::sm_75(), Target::sm_90()];
+        let kernels = Vec::from_iter(first.into_iter().chain(second::kernels()));
+        let code = kernels.iter().flat_map(|kernel| targets.iter().map(|target| kernel.compile(target)));
+        let path = std::env::var("NESTREL_SAVE")?;
+        code.collect::<nestrel::Result<nestrel::Precompiled>>()?.save(&path)?;
+        Device::cpu().load(path)?;
+    }
+
     /// The first release rounded these conversions twice, so what it saved of them must not serve.
     fn code_that_is_passed_over_warns_once() {
         if std::env::var_os("IN_CHILD").is_none() {
@@ -161,6 +188,10 @@ device_tests! {
 
     fn version_1_serves_every_form(device) {
         serves(VERSION_1_FORMS, device, "version_1_serves_every_form")?;
+    }
+
+    fn version_2_serves_every_form(device) {
+        serves(VERSION_2_FORMS, device, "version_2_serves_every_form")?;
     }
 
     fn version_1_runs_without_compiling(device) {

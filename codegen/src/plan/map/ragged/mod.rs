@@ -31,6 +31,8 @@ use crate::plan::fold::team::Team;
 const SHORT: i128 = 48;
 /// The most iterations that a warp takes at once, or a quarter of it where that gives more warps work.
 const PIECE: i128 = 2048;
+/// The lists are shared among so many times the warps that fill the card.
+const WAVES: i128 = 4;
 /// Stands in a list for no point.
 const NONE: i128 = u32::MAX as i128;
 
@@ -223,7 +225,7 @@ impl Mapper<'_> {
             || entries > band.points(self.facts) * SHORT as f64;
         let (rows, warps) = (
             Rows { band, row, point, points },
-            2 * machine.ample_threads() as i128 / i128::from(WARP),
+            WAVES * machine.ample_threads() as i128 / i128::from(WARP),
         );
         match self.context.choices.pick(3, 1 + usize::from(is_large)) {
             0 => return Ok(false),
@@ -278,7 +280,7 @@ impl Mapper<'_> {
     fn with_lists_of_the_grid(&mut self, rows: &Rows, warps: i128, out: &mut Block) -> Result<()> {
         let (Rows { band, row, point, points }, mut set_up) = (rows, Block::new());
         let entries = row.entries(self.program, self.facts);
-        let is_little = self.facts.estimate(&entries) < (warps * PIECE) as f64 / 2.0;
+        let is_little = self.facts.estimate(&entries) < (warps / WAVES * PIECE) as f64;
         let size = self.facts.in_true_scale(if is_little { PIECE / 4 } else { PIECE });
         let part =
             row.part(&band.body, self.program, self.facts).filter(|_| entries != Index::ZERO);
@@ -335,7 +337,8 @@ impl Mapper<'_> {
             });
         });
         if let Some(pieces) = &pieces {
-            let body = pieces.finish(rows, &mut writer);
+            // Rows in pieces are few, and a block that finds none still has to start.
+            let (body, warps) = (pieces.finish(rows, &mut writer), (warps / (4 * WAVES)).max(1));
             writer.repeat("rows", warps.into(), Mapping::Parallel, |out, warp| {
                 pieces.rows.for_each(warp, warps, out, |out, _, point| {
                     at_point(band, point, &body, facts, out)

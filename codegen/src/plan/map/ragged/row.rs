@@ -8,11 +8,11 @@ use super::PIECE;
 use crate::analysis::effects::{Effects, access_of, contains, is_loop};
 use crate::analysis::facts::Facts;
 use crate::analysis::layout::{offset, walks_along};
-use crate::edit::{Writer, expand_folds, serialise, unroll};
+use crate::edit::{Renaming, Writer, expand_folds, serialise, unroll};
 use crate::plan::fold::part::Part;
 
 /// The steps that a thread loads at once.
-const BATCH: i128 = 4;
+const BATCH: i128 = 6;
 
 /// A band's body, around its ragged loop.
 pub struct Row {
@@ -134,7 +134,13 @@ impl Row {
                 StmtKind::For(each)
                     if each.var == self.each.var && !contains(&each.body, &is_loop) =>
                 {
-                    unroll::by(each, BATCH, &mut Writer::new(program, block, stmt.at))
+                    let (mut out, rounds) =
+                        (Writer::new(program, block, stmt.at), each.count.ceil_div(&BATCH.into()));
+                    out.repeat(&each.name, rounds, Mapping::Serial, |out, round| {
+                        let steps =
+                            (0..BATCH).map(|it| Renaming::of(each.var, &round * BATCH + it));
+                        unroll::those_that_exist(each, &each.body, steps.collect(), out)
+                    })
                 }
                 _ => {
                     stmt.blocks_mut().for_each(|inner| self.batch(inner, program));
