@@ -57,7 +57,7 @@ pub fn obstacle(
         StmtKind::For(each) => {
             let found = conflict(stmt, each.var, program, facts)?;
             let mend = match found.is_of_element(program) {
-                _ if is_picked(found.array, stmt) => {
+                _ if is_picked(found.array, stmt) && is_keyed(each, found.array) => {
                     "mark it `#[unordered]` if its iterations may interleave"
                 }
                 false => {
@@ -71,6 +71,34 @@ pub fn obstacle(
         }
         _ => ("it can end early".into(), "give it a fixed count, or put a parallel loop around it"),
     })
+}
+
+/// Whether the loop stores to `array` at a place that it works out from its counter, as from a key, and
+/// not only at one that it searches for.
+fn is_keyed(each: &Loop, array: ArrayId) -> bool {
+    let (mut vars, mut scalars, mut found) = (vec![each.var], Vec::new(), false);
+    walk(&each.body, &mut |stmt| {
+        let mut follows = false;
+        stmt.parts(|part| match part {
+            Part::Index(index) => follows |= index.any_var(&|var| vars.contains(&var)),
+            Part::Value(Value::Var(var)) => follows |= vars.contains(var),
+            Part::Reads(read) => follows |= scalars.contains(read),
+            _ => {}
+        });
+        match &stmt.kind {
+            StmtKind::Let { var, .. } | StmtKind::Load { var, .. }
+                if follows && var.ty != Type::Bool =>
+            {
+                vars.push(*var)
+            }
+            StmtKind::Store { to, .. } if follows && to.index.is_empty() => scalars.push(to.array),
+            StmtKind::Store { to, .. } if to.array == array => {
+                found |= to.index.iter().any(|it| it.any_var(&|var| vars.contains(&var)))
+            }
+            _ => {}
+        }
+    });
+    found
 }
 
 /// Fails at the first loop that is still serial although an attribute needs it parallel.

@@ -6,6 +6,7 @@ use crate::analysis::facts::Facts;
 use crate::edit::{Renaming, Writer};
 use crate::lower::tiles::{Shape, uniform};
 use crate::machine::WARP;
+use crate::plan::product::MAX_PARTS;
 use crate::plan::product::buffer::Buffer;
 use crate::plan::product::tiling::{Plan, Unit};
 use crate::raise::contraction::Product;
@@ -21,6 +22,8 @@ pub struct Kernel<'a> {
     pub plan: &'a Plan,
     pub facts: &'a Facts,
     pub buffers: [Buffer; 2],
+    /// Those of a part, where the call decides on the parts.
+    steps: Option<Index>,
     /// The block or its pair, how many of those the card holds, and the block's place in its pair.
     worker: Index,
     workers: Index,
@@ -41,13 +44,22 @@ pub struct Corner {
 
 pub fn launch(
     product: &Product,
-    plan: &Plan,
+    (plan, parts): (&Plan, &Index),
     multiprocessors: u32,
     facts: &Facts,
     host: &mut Writer<'_>,
 ) {
     let buffers =
         [0, 1].map(|side| Buffer::new(plan, product.factors[side].ty, side, host.program));
+    // The host divides by a number that it has worked out.
+    let steps = (plan.waves > 0).then(|| {
+        let all = product.extents()[2].ceil_div(&plan.tile[2].into());
+        let (least, most) =
+            (facts.range(&all).min.clamp(0, 1), facts.range(&all).max.min(MAX_COUNT));
+        Index::from(host.index(Type::U64, all.ceil_div(parts)))
+            .minimum(&most.into())
+            .maximum(&least.into())
+    });
     let [block_var, thread_var] = [(); 2].map(|()| host.program.new_var(Type::U64));
     let (mut body, in_pair) = (Block::new(), if plan.pair.is_some() { 2 } else { 1 });
     let mut out = Writer::new(host.program, &mut body, host.at);
@@ -62,6 +74,7 @@ pub fn launch(
         plan,
         facts,
         buffers,
+        steps,
         worker,
         workers: room,
         rank,
@@ -113,7 +126,7 @@ impl Kernel<'_> {
 
     /// The steps that a block takes for one tile.
     pub fn steps(&self) -> Index {
-        self.tiles_along(2).ceil_div(&self.plan.parts.into())
+        self.steps.clone().unwrap_or_else(|| self.tiles_along(2).ceil_div(&self.plan.parts.into()))
     }
 
     /// The tiles are dealt out in turn, on from each group to the next.
@@ -163,8 +176,7 @@ impl Kernel<'_> {
         let tiles = [first + row, column, part.unwrap_or_default()];
         let start = [0, 1, 2].map(|side| {
             // This changes no value, but tells the emitter how wide it is.
-            let most =
-                self.facts.range(&(self.tiles_along(side) + self.plan.parts)).max.min(MAX_COUNT);
+            let most = self.facts.range(&(self.tiles_along(side) + MAX_PARTS)).max.min(MAX_COUNT);
             let tile = match &tiles[side] {
                 tile if self.plan.pair.is_some_and(|shared| 1 - shared == side) => {
                     tile.minimum(&most.into()) * 2 + &self.rank

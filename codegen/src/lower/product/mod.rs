@@ -156,29 +156,30 @@ impl Host<'_> {
         } else {
             Index::ZERO
         };
-        let mut all = self.nested(|host| host.product(product.clone(), &plans[0]));
+        let mut all = self.nested(|host| host.product(product.clone(), &plans[0], model));
         for (position, plan) in (0..).zip(&plans).skip(1) {
             all = self.nested(|host| {
                 let condition = host.out.non_negative(&taken - position);
                 host.context.notes.plans.extend(condition.as_var());
-                let then = host.nested(|host| host.product(product.clone(), plan));
+                let then = host.nested(|host| host.product(product.clone(), plan, model));
                 host.out.push(StmtKind::If { condition, then, otherwise: all });
             });
         }
         self.out.block.extend(all);
     }
 
-    fn product(&mut self, mut product: Product, plan: &Plan) {
+    fn product(&mut self, mut product: Product, plan: &Plan, model: &Model) {
         for position in 0..product.factors.len() {
             let route = plan.routes[position.min(1)];
             if route.packs {
                 product.factors[position].piece = self.pack(&product, position, route.along);
             }
         }
-        let finish = (plan.parts > 1).then(|| self.split(&mut product, plan.parts));
+        let parts = model.parts(plan, &mut self.out);
+        let finish = (plan.parts > 1).then(|| self.split(&mut product, &parts));
         let multiprocessors = self.context.target.gpu().map_or(1, |gpu| gpu.multiprocessors);
         let facts = expecting(self.facts, self.out.program, self.context);
-        kernel::launch(&product, plan, multiprocessors, &facts, &mut self.out);
+        kernel::launch(&product, (plan, &parts), multiprocessors, &facts, &mut self.out);
         if let Some((axes, body)) = finish {
             self.spread(axes, body);
         }

@@ -10,10 +10,13 @@ use crate::plan::product::factor::value;
 use crate::raise::contraction::Product;
 use crate::raise::contraction::piece::{Axes, Piece, points, position};
 
+/// The parts that a thread loads at once.
+const TOGETHER: i128 = 8;
+
 impl Host<'_> {
     /// Makes the part of the depth the first axis of the batch. Gives the nest that joins the parts, in
     /// a fixed order, and runs the epilogue.
-    pub(super) fn split(&mut self, product: &mut Product, parts: i128) -> (Axes, Block) {
+    pub(super) fn split(&mut self, product: &mut Product, parts: &Index) -> (Axes, Block) {
         let ([rows, columns, _], sum) = (product.extents(), product.sums[0]);
         let pitch = columns.ceil_div(&4.into()) * 4;
         let each = points(&product.batch) * &rows * &pitch;
@@ -24,12 +27,9 @@ impl Host<'_> {
         let mut axes = [&product.batch[..], &product.epilogue.axes.concat()].concat();
         let body = self.out.nested(|out| {
             let at = element(&product.batch, &product.epilogue.axes);
-            let loads = (0..parts).map(|part| Access { array, index: vec![&each * part + &at] });
+            let of_part = |part: Index| Access { array, index: vec![&each * part + &at] };
             let join = out.nested(|out| {
-                let loaded: Vec<_> = loads.map(|from| out.load(from)).collect();
-                let total = loaded[1..]
-                    .iter()
-                    .fold(loaded[0], |total, &next| out.op(sum.ty, product.fold(), &[total, next]));
+                let total = total(product.fold(), parts, &of_part, out);
                 out.push(StmtKind::Let { var: sum, value: Rvalue::Op(Op::Cast, vec![total]) });
             });
             match (product.in_order.take(), axes.last_mut()) {
@@ -40,8 +40,8 @@ impl Host<'_> {
             }
         });
         product.scale = None;
-        let [part, row, column] =
-            [parts.into(), rows, columns].map(|count| (self.out.program.new_var(Type::U64), count));
+        let [part, row, column] = [parts.clone(), rows, columns]
+            .map(|count| (self.out.program.new_var(Type::U64), count));
         product.batch.insert(0, part);
         let own = [vec![row], vec![column]];
         let code = self.out.nested(|out| {
@@ -50,6 +50,45 @@ impl Host<'_> {
         product.epilogue = Piece { axes: own, code };
         (axes, body)
     }
+}
+
+/// Folds the `parts` in their order. Where their number is not known, a few are loaded at a time.
+fn total(
+    fold: Op,
+    parts: &Index,
+    of_part: &dyn Fn(Index) -> Access,
+    out: &mut Writer<'_>,
+) -> Value {
+    let first = out.load(of_part(Index::ZERO));
+    let (ty, known) = (first.ty(), parts.as_constant());
+    let several = |start: Index, count: i128, total: Value, out: &mut Writer<'_>| {
+        let load = |step: i128| {
+            let (mask, var) =
+                (out.non_negative(parts - 1 - &start - step), out.program.new_var(ty));
+            out.push(StmtKind::Load { var, from: of_part(&start + step), mask });
+            (mask, var)
+        };
+        Vec::from_iter((0..count).map(load)).into_iter().fold(total, |total, (exists, next)| {
+            let more = out.op(ty, fold, &[total, next.into()]);
+            if exists == Value::TRUE {
+                more
+            } else {
+                out.op(ty, Op::Select, &[exists, more, total])
+            }
+        })
+    };
+    let early = several(Index::ONE, known.unwrap_or(TOGETHER) - 1, first, out);
+    if known.is_some() {
+        return early;
+    }
+    let total = out.scalar("total", ty, Space::Private);
+    out.store(total.clone(), early);
+    out.repeat("parts", (parts - 1).floor_div(&TOGETHER.into()), Mapping::Serial, |out, round| {
+        let so_far = out.load(total.clone());
+        let more = several((round + 1) * TOGETHER, TOGETHER, so_far, out);
+        out.store(total.clone(), more)
+    });
+    out.load(total)
 }
 
 /// Runs the epilogue after `join`, or the `nest` as written where a sum is not finite. A thread takes

@@ -26,6 +26,7 @@ const MAX_PLANS: [usize; 2] = [16, 2];
 /// The most sums that all parts may leave.
 const MAX_PARTIALS: i128 = 1 << 28;
 
+/// Where the call takes more parts than the plan has, they are no more than fill the card.
 fn is_bounded(plan: &Plan, model: &Model) -> bool {
     plan.parts == 1 || model.most_results <= MAX_PARTIALS / plan.parts
 }
@@ -46,20 +47,28 @@ pub fn plans(model: &Model, facts: &Facts, context: &mut Context) -> Vec<Plan> {
     };
     let (mut ranked, mut options) = (Vec::from_iter(model.timed(&model.likely)), Vec::new());
     ranked.sort_by(|a, b| a.1.total_cmp(&b.1));
-    for (plan, _) in ranked {
+    for &(plan, _) in &ranked {
+        // Code for one number of parts is a little quicker.
+        let plan = Priced { plan: Plan { waves: 0, ..plan.plan }, ..plan };
         if options.len() < QUICKEST || options.iter().all(|other| kind(other) != kind(&plan)) {
             options.push(plan);
         }
     }
+    options.extend(ranked.iter().find(|it| it.0.plan.parts > 1).map(|it| for_any_sizes(it.0)));
     let pick = context.choices.pick(options.len(), 0);
     let mut chosen = match options[pick] {
         first if pick == 0 => covering(first, model, &samples(&model.sizes, facts)),
         asked => vec![asked.plan],
     };
     if !chosen.iter().any(|plan| is_bounded(plan, model)) {
-        chosen.push(Plan { parts: 1, ..chosen[0] });
+        chosen.push(Plan { parts: 1, waves: 0, ..chosen[0] });
     }
     chosen
+}
+
+/// Forgets the number of parts that suited some sizes.
+fn for_any_sizes(priced: Priced) -> Priced {
+    Priced { plan: Plan { parts: priced.plan.parts.min(2), ..priced.plan }, ..priced }
 }
 
 /// Adds plans to the `first`, each the one that helps most over the class.
@@ -68,6 +77,7 @@ fn covering(first: Priced, model: &Model, samples: &[[f64; 4]]) -> Vec<Plan> {
     for (best, _) in
         samples.iter().filter_map(|sizes| model.timed(sizes).min_by(|a, b| a.1.total_cmp(&b.1)))
     {
+        let best = for_any_sizes(best);
         pool.extend((!pool.contains(&best)).then_some(best));
     }
     let time = |plan: &Priced, sizes: &[f64; 4]| {

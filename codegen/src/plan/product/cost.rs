@@ -20,12 +20,17 @@ const START: [f64; 3] = [2800.0, 350.0, 1300.0];
 /// What the second cache gives all copy engines at once, and one, relative to what threads get of it.
 const CROWDED: f64 = 2.0;
 const ALONE: f64 = 1.42;
+/// The fewest steps in a part of the depth, and the most parts.
+const PART_STEPS: i128 = 4;
+pub const MAX_PARTS: i128 = 128;
 
 /// A number that is known now, or that the host works out at a call.
 pub trait Count: Clone + Add<Output = Self> + Mul<Output = Self> {
     fn of(number: f64) -> Self;
     /// The quotient, rounded up.
     fn over(&self, divisor: i128) -> Self;
+    /// The quotient, rounded down.
+    fn per(&self, divisor: &Self) -> Self;
     fn scaled(&self, factor: f64) -> Self;
     fn most(&self, other: &Self) -> Self;
     fn least(&self, other: &Self) -> Self;
@@ -37,6 +42,9 @@ impl Count for f64 {
     }
     fn over(&self, divisor: i128) -> Self {
         (self / divisor as i64 as f64).ceil()
+    }
+    fn per(&self, divisor: &Self) -> Self {
+        (self / divisor).floor()
     }
     fn scaled(&self, factor: f64) -> Self {
         self * factor
@@ -55,6 +63,9 @@ impl Count for Index {
     }
     fn over(&self, divisor: i128) -> Self {
         self.ceil_div(&divisor.into())
+    }
+    fn per(&self, divisor: &Self) -> Self {
+        self.floor_div(divisor)
     }
     fn scaled(&self, factor: f64) -> Self {
         (self * (factor * 1_048_576.0) as i128).floor_div(&(1 << 20).into())
@@ -120,6 +131,17 @@ impl Prices {
         (self.machine.gpu.multiprocessors / if plan.pair.is_some() { 2 } else { 1 }).max(1).into()
     }
 
+    /// The parts into which `plan` cuts the depth at these sizes.
+    pub fn parts<C: Count>(&self, plan: &Plan, sizes: &[C; 4]) -> C {
+        let ([batch, rows, columns, depth], of) = (sizes, |number: i128| C::of(number as f64));
+        if plan.waves == 0 {
+            return of(plan.parts);
+        }
+        let tiles = batch.clone() * rows.over(plan.span(0)) * columns.over(plan.span(1));
+        let filling = of(self.workers(plan) * plan.waves).per(&tiles.most(&of(1)));
+        filling.least(&depth.per(&of(plan.tile[2] * PART_STEPS))).least(&of(MAX_PARTS)).most(&of(1))
+    }
+
     pub fn without_tiles(&self, sizes: &[f64; 4]) -> f64 {
         let (terms, machine) = (sizes.iter().product::<f64>(), &self.machine);
         let each = match self.sum.bytes() {
@@ -166,9 +188,10 @@ impl Prices {
         } else {
             in_all[0].clone() * along(1)
         };
-        let each = bind(times(&tiles, plan.parts as f64).over(self.workers(plan)));
-        let (steps, lanes) =
-            (bind(depth.over(plan.tile[2] * plan.parts)), plan.teams * plan.resident);
+        let parts = bind(self.parts(plan, sizes)).most(&C::of(1.0));
+        let each = bind((tiles * parts.clone()).over(self.workers(plan)));
+        let steps = bind((depth.over(plan.tile[2]) + parts.clone() + C::of(-1.0)).per(&parts));
+        let lanes = plan.teams * plan.resident;
         let ends = ends[usize::from(plan.parts == 1)];
         let shown = ends / if plan.teams > 1 { 5.0 } else { lanes as f64 };
         let by_work = each.clone() * (times(&steps, step[0]) + C::of(shown)) + C::of(ends - shown);
@@ -205,10 +228,10 @@ impl Prices {
             }
         }
         if plan.parts > 1 {
-            let parts = plan.parts as f64;
             // The copy engine writes the parts of groups under their next tiles.
             let each = if plan.unit == Unit::Group { 30.0 } else { 35.0 };
-            more = more + C::of(START[2] + 110.0 * parts) + results.scaled(each * parts / to_cache);
+            more =
+                more + C::of(START[2]) + (C::of(110.0) + results.scaled(each / to_cache)) * parts;
         }
         // Limits that are close to each other add up in part.
         let (cached, factors) = (bind(cached), bind(factors));

@@ -12,6 +12,7 @@ pub mod view;
 
 use nestrel_dsl::ir::*;
 
+pub use self::cost::MAX_PARTS;
 use self::model::Model;
 use crate::analysis::facts::Facts;
 use crate::context::Context;

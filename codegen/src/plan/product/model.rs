@@ -2,7 +2,7 @@
 
 use nestrel_dsl::ir::*;
 
-use super::cost::{Priced, Prices, Side};
+use super::cost::{MAX_PARTS, Priced, Prices, Side};
 use super::factor::{DEPTH, routes};
 use super::has_groups;
 use super::outlet::outlet;
@@ -11,11 +11,8 @@ use crate::analysis::effects::Effects;
 use crate::analysis::facts::Facts;
 use crate::analysis::work::size;
 use crate::context::Context;
+use crate::edit::Writer;
 use crate::raise::contraction::Product;
-
-/// The fewest steps in a part of the depth, and the most parts.
-const PART_STEPS: f64 = 4.0;
-const MAX_PARTS: f64 = 128.0;
 
 pub struct Model {
     pub(super) prices: Prices,
@@ -135,23 +132,24 @@ impl Model {
     pub(super) fn timed(&self, sizes: &[f64; 4]) -> impl Iterator<Item = (Priced, f64)> {
         self.plans.iter().filter_map(move |priced| {
             let plan = priced.plan;
-            let tiles = sizes[0]
-                * (0..2)
-                    .map(|side| (sizes[1 + side] / plan.span(side) as f64).ceil())
-                    .product::<f64>();
-            let most = (sizes[3] / plan.tile[2] as f64 / PART_STEPS).min(MAX_PARTS);
-            let fill = self.prices.workers(&plan) as f64 / tiles;
-            let parts = [1, plan.resident, 2 * plan.resident]
-                .map(|waves| (fill * waves as f64).min(most) as i128);
-            let parts = parts
-                .into_iter()
-                .filter(|&parts| parts > 1 && plan.rights == 1 && !self.prices.has_groups);
-            let all = [1]
-                .into_iter()
-                .chain(parts)
-                .map(|parts| Priced { plan: Plan { parts, ..plan }, ..*priced });
+            let split = [1, plan.resident, 2 * plan.resident].into_iter().filter_map(|waves| {
+                let parts = self.prices.parts(&Plan { waves, ..plan }, sizes) as i128;
+                (parts > 1 && plan.rights == 1 && !self.prices.has_groups).then_some(Plan {
+                    parts,
+                    waves,
+                    ..plan
+                })
+            });
+            let all = [plan].into_iter().chain(split).map(|plan| Priced { plan, ..*priced });
             all.map(|it| (it, self.prices.cycles(&it, sizes, &mut |it| it)))
                 .min_by(|a, b| a.1.total_cmp(&b.1))
         })
+    }
+
+    /// Appends the host's reckoning of the parts of `plan`.
+    pub fn parts(&self, plan: &Plan, out: &mut Writer<'_>) -> Index {
+        let sizes = self.sizes.each_ref().map(|size| size.minimum(&(1 << 24).into()));
+        let parts = Index::from(out.index(Type::U32, self.prices.parts(plan, &sizes)));
+        parts.minimum(&MAX_PARTS.into()).maximum(&Index::ONE)
     }
 }

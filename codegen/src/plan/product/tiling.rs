@@ -46,6 +46,8 @@ pub struct Plan {
     pub resident: i128,
     /// The tiles among which the depth is shared.
     pub parts: i128,
+    /// Unless this is 0, each call takes as many parts as fill the card so many times.
+    pub waves: i128,
     pub routes: [Route; 2],
     /// The type of the left factor, and the number of right ones.
     pub ty: Type,
@@ -140,6 +142,7 @@ impl Brief<'_> {
                 slots: 0,
                 resident,
                 parts: 1,
+                waves: 0,
                 routes,
                 ty,
                 rights,
@@ -355,6 +358,7 @@ impl fmt::Display for Plan {
             add(route.way == Way::Registers, format!("the {name} factor computed on its way"))?;
             add(route.lies != route.along, format!("the {name} factor turned on its way"))?;
         }
-        add(self.parts > 1, format!("with the sum in {} parts", self.parts))
+        add(self.waves > 0, "with the sum in as many parts as suit the call".into())?;
+        add(self.waves == 0 && self.parts > 1, format!("with the sum in {} parts", self.parts))
     }
 }
