@@ -1,4 +1,4 @@
-//! Ways through a block that change it.
+//! Ways through a block that change it. Each leaves the facts as it found them.
 
 use nestrel_dsl::ir::*;
 
@@ -10,12 +10,14 @@ pub fn rewrite_upwards(
     facts: &mut Facts,
     rewrite: &mut impl FnMut(Stmt, &mut Facts, &mut Block),
 ) {
+    let mark = facts.mark();
     for mut stmt in std::mem::take(block) {
         for_each_nested(&mut stmt, facts, |inner, facts| rewrite_upwards(inner, facts, rewrite));
         let start = block.len();
         rewrite(stmt, facts, block);
         block[start.min(block.len())..].iter().for_each(|stmt| facts.pass(stmt));
     }
+    facts.leave(mark);
 }
 
 /// Replaces each statement with what `rewrite` appends, and then goes into those new statements.
@@ -24,6 +26,7 @@ pub fn rewrite_downwards(
     facts: &mut Facts,
     rewrite: &mut impl FnMut(Stmt, &mut Facts, &mut Block),
 ) {
+    let mark = facts.mark();
     for stmt in std::mem::take(block) {
         let start = block.len();
         rewrite(stmt, facts, block);
@@ -32,6 +35,7 @@ pub fn rewrite_downwards(
             facts.pass(stmt);
         }
     }
+    facts.leave(mark);
 }
 
 /// Visits each block nested directly in `stmt`, given the facts at its start.
@@ -60,6 +64,7 @@ pub fn rewrite_serial_loops(
 ) {
     let is_plain = |each: &Loop| each.mapping == Mapping::Serial && each.hints == Hints::default();
     let mut left: Block = std::mem::take(block).into_iter().rev().collect();
+    let mark = facts.mark();
     while let Some(mut stmt) = left.pop() {
         let mut ample = ample;
         match &stmt.kind {
@@ -82,6 +87,7 @@ pub fn rewrite_serial_loops(
         facts.pass(&stmt);
         block.push(stmt);
     }
+    facts.leave(mark);
 }
 
 /// Runs `change` on the program's body, while the tables stay free to grow.

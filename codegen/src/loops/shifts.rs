@@ -61,7 +61,6 @@ fn free_inner_loops(
     stmt.blocks().any(|body| contains(body, &is_ordered)).then_some(())?;
     let (mut stmt, mut moves) = (stmt.clone(), false);
     for_each_nested(&mut stmt, facts, |body, facts| {
-        let mark = facts.mark();
         rewrite_upwards(body, facts, &mut |mut stmt, facts, out| {
             if let StmtKind::Repeat(_) = stmt.kind {
                 for_each_nested(&mut stmt, facts, |body, facts| part_ways(body, program, facts));
@@ -70,7 +69,6 @@ fn free_inner_loops(
             moves |= shift.is_some_and(|it| !it.moves.is_empty());
             out.push(stmt);
         });
-        facts.leave(mark);
     });
     moves.then_some(())?;
     for_each_nested(&mut stmt, facts, |body, facts| {

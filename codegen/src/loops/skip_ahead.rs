@@ -208,7 +208,8 @@ fn written_out(test: &[Stmt], program: &mut Program) -> Block {
     test
 }
 
-/// The part of `test` that does not depend on the `state`, and the rest, which has no loop.
+/// The part of `test` that does not depend on the `state`, and the rest, which has no loop. That has the
+/// checks too, since a value that failed one would not be kept.
 fn divide(test: &[Stmt], state: &BTreeSet<ArrayId>, program: &Program) -> Option<[Block; 2]> {
     let with = |may_move: &dyn Fn(&Stmt) -> bool| {
         let (mut parts, mut later) = ([Block::new(), Block::new()], Effects::default());
@@ -217,6 +218,7 @@ fn divide(test: &[Stmt], state: &BTreeSet<ArrayId>, program: &Program) -> Option
             let stays = !may_move(stmt)
                 || !own.reads.is_disjoint(state)
                 || own.shares_data_with(&later)
+                || own.checks
                 || later.checks;
             if stays {
                 later.merge(own);

@@ -97,6 +97,28 @@ both! {
         moves
     }
 
+    pub fn gathered(at: &[u32], x: &[[i32; 4]], best: &mut [i32; 40]) {
+        for j in 0..at.len() {
+            let value = x[at[j] as usize][(best[39] & 3) as usize];
+            assert!(value != 7);
+            let mut place = 39;
+            while place > 0 && best[place - 1] < value {
+                best[place] = best[place - 1];
+                place -= 1;
+            }
+            best[place] = value;
+        }
+    }
+
+    pub fn gathered_if_better(at: &[u32], x: &[[i32; 4]], best: &mut [i32; 40]) {
+        for j in 0..at.len() {
+            let value = x[at[j] as usize][(best[1] & 3) as usize];
+            if value > best[1] {
+                (best[0], best[1]) = (best[1], value);
+            }
+        }
+    }
+
     /// Each test sees what the iteration before has stored.
     pub fn ripple(x: &[i32], digits: &mut [i32; 50]) {
         for j in 0..x.len() {
@@ -129,6 +151,8 @@ pub fn all() -> Vec<Kernel> {
         by_searching_first::kernel(),
         by_distance::kernel(),
         sort_after_the_first::kernel(),
+        gathered::kernel(),
+        gathered_if_better::kernel(),
         ripple::kernel(),
     ]
 }
@@ -167,6 +191,21 @@ device_tests! {
         refused(sort_after_the_first(device, &mut found), ErrorKind::Arithmetic, &["subtract"]);
     }
 
+    fn the_checks_around_an_insertion_stay(device) {
+        let (mut at, mut x) = (Vec::from_iter((0..2500).map(|j| j * 31 % 50)), Vec::from_iter((2..52).map(|i| [4 * i + 1, 9, 4 * i, 10])));
+        let [mut found, mut expected] = [[0; 40]; 2];
+        gathered_if_better(device, &at, &x, &mut found)?;
+        plain::gathered_if_better(&at, &x, &mut expected);
+        gathered(device, &at, &x, &mut found)?;
+        plain::gathered(&at, &x, &mut expected);
+        assert_eq!(found, expected);
+        at[2000] = 1 << 30;
+        refused(gathered(device, &at, &x, &mut found), ErrorKind::OutOfBounds, &["`x`"]);
+        refused(gathered_if_better(device, &at, &x, &mut found), ErrorKind::OutOfBounds, &["`x`"]);
+        x[0] = [7; 4];
+        refused(gathered(device, &at[..60], &x, &mut found), ErrorKind::Assertion, &[]);
+    }
+
     fn carries_keep_their_order(device) {
         let (x, [mut found, mut expected]) = (Vec::from_iter((0..500).map(|j| j * j % 1000)), [[0; 50]; 2]);
         ripple(device, &x, &mut found)?;
@@ -189,7 +228,7 @@ host_tests! {
             let sizes = Vec::from_iter(kernel.program()?.signature.integers().map(|it| (it.0, 16)));
             let explanation = on_gpu(kernel, &sizes)?;
             let is_shared = explanation.parallel_loops().iter().any(|it| it.contains("`iteration`"));
-            assert_eq!(is_shared, position < 5, "{explanation}");
+            assert_eq!(is_shared, position < 6, "{explanation}");
         }
     }
 }

@@ -117,19 +117,18 @@ impl<'a> Pass<'a> {
     fn with(
         each: &'a Loop,
         nests: &[Stmt],
-        [(first, there, alone), (second, back, _)]: [&(usize, Producer, Stmt); 2],
+        [(first, there, alone), (second, back, ending)]: [&(usize, Producer, Stmt); 2],
         program: &mut Program,
         facts: &mut Facts,
     ) -> Option<Self> {
         let (state, between) = (back.target.array, there.target.array);
         let written = Effects::without_variables(nests).writes;
         let reads = |code: &[Stmt], array| Effects::without_variables(code).reads.contains(&array);
-        let is_fixed =
-            |at: &usize| !free_band(&nests[*at]).iter().any(|it| it.count.mentions(each.var));
+        let is_fixed = |nest: &Stmt| !free_band(nest).iter().any(|it| it.count.mentions(each.var));
         (there.inputs.iter().filter(|it| written.contains(it)).eq([&state])
             && back.inputs.contains(&between)
-            && is_fixed(first)
-            && is_fixed(second)
+            && is_fixed(alone)
+            && is_fixed(ending)
             && !reads(&nests[..=*first], between)
             && !reads(from_ref(&nests[*second]), state)
             && !contains(nests, &|it| matches!(it, StmtKind::Atomic { .. }))
@@ -257,6 +256,26 @@ fn storing(
 #[cfg(test)]
 mod tests {
     use crate::testing::only_where_right;
+
+    #[test]
+    fn every_step_stores_the_same_elements() {
+        let text = "
+            fn f<N>(a: [i32; N, N], b: [i32; N, N], edge: [i32; N])
+              for t < N
+                for i < N
+                  first = a[i, 0]
+                  edge[i] = first
+                  for j < N - 2
+                    value = a[i, j]
+                    b[i, j] = value
+                for p < N
+                  for q < N - 1
+                    own = b[p, q]
+                    beside = b[p, q + 1]
+                    next: i32 = Xor(own, beside)
+                    a[p, q] = next";
+        only_where_right(text, &[super::run], "alloc a", &[("j < N - 2", "j < N - t")]);
+    }
 
     #[test]
     fn a_step_may_keep_a_history_and_a_sum() {
