@@ -40,16 +40,14 @@ struct Case {
     simulated: Target,
 }
 
-/// Whether data can keep some loop going, which after a fault it may do for very long.
+/// Whether data sets the count of some loop, which after a fault may be very great.
 fn may_run_on(program: &Program) -> bool {
     let (mut known, mut found) = (Vec::from_iter(program.signature.vars()), false);
-    walk(&program.body, &mut |stmt| match &stmt.kind {
-        StmtKind::For(each) => {
+    walk(&program.body, &mut |stmt| {
+        if let StmtKind::For(each) = &stmt.kind {
             found |= each.count.any_var(&|var| !known.contains(&var));
             known.push(each.var);
         }
-        StmtKind::Repeat(_) => found = true,
-        _ => {}
     });
     found
 }
@@ -82,7 +80,8 @@ impl Case {
         if integers.is_empty() || !is_random && random.random() {
             integers = arguments::integers(&program, random);
         }
-        let tolerates_faults = random.random_ratio(1, 8) && !may_run_on(&program);
+        let is_wanted = story.contains(mutate::ASSERTION) || random.random_ratio(1, 8);
+        let tolerates_faults = is_wanted && !may_run_on(&program);
         let steps = *STEPS.choose(random)?;
         for _ in 0..TRIES {
             if !is_random {

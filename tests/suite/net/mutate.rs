@@ -10,7 +10,9 @@ use rand::seq::{IndexedRandom, IteratorRandom};
 
 type Mutation = fn(&mut Spot<'_>) -> Option<()>;
 
-const MUTATIONS: [(&str, Mutation); 12] = [
+pub const ASSERTION: &str = "an assertion";
+
+const MUTATIONS: [(&str, Mutation); 13] = [
     ("a load moved out of its loop", hoist_load),
     ("a capped store", cap),
     ("a saturating update", saturate),
@@ -23,6 +25,7 @@ const MUTATIONS: [(&str, Mutation); 12] = [
     ("a shifted subscript", shift_subscript),
     ("a guarded store", guard_store),
     ("a scaled or restarted load", disturb_load),
+    (ASSERTION, assert_something),
 ];
 
 /// What the user asks for can be refused once the loops have changed.
@@ -398,6 +401,23 @@ fn guard_store(spot: &mut Spot<'_>) -> Option<()> {
     let (condition, position) = (spot.condition()?, spot.position);
     let then = vec![spot.block()[position].clone()];
     *spot.kind() = StmtKind::If { condition, then, otherwise: Block::new() };
+    Some(())
+}
+
+/// That a recent value is not some small number, which holds about as often as not.
+fn assert_something(spot: &mut Spot<'_>) -> Option<()> {
+    let Scope { vars, counters, .. } = spot.scope();
+    counters.first()?;
+    let var = *vars.iter().rev().take(6).filter(|it| computes(it.ty)).choose(spot.random)?;
+    let other = spot.small(var.ty);
+    let holds = spot.define(Type::Bool, Rvalue::Op(Op::Ne, vec![var.into(), other]));
+    let fault = Fault { kind: nestrel::ErrorKind::Assertion, text: ["it is not".into()].into() };
+    spot.insert(StmtKind::Check(Check {
+        holds,
+        fault,
+        values: Vec::new(),
+        guards_later_launches: false,
+    }));
     Some(())
 }
 
