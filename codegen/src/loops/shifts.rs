@@ -223,7 +223,7 @@ impl<'a> Shift<'a> {
         let most = out.index(Type::U32, path.limit.maximum(&zero).minimum(&self.most.into()));
         out.store(first.clone(), most);
         if may_end {
-            out.repeat(&path.name, all.clone(), Mapping::Serial, |out, step| {
+            out.repeat(path.name, all.clone(), Mapping::Serial, |out, step| {
                 let mut slacks = vec![path.limit - 1 - &step, -&step + (self.most - 1)];
                 for (counter, start) in path.counters.iter().zip(&starts) {
                     let (value, ty) = (start + &step * counter.step, counter.loaded.ty);
@@ -255,7 +255,7 @@ impl<'a> Shift<'a> {
         };
         let moved: Vec<_> = self.moves.iter().map(moved).collect();
         for is_back in [false, true] {
-            out.repeat(&path.name, all.clone(), Mapping::Parallel, |out, step| {
+            out.repeat(path.name, all.clone(), Mapping::Parallel, |out, step| {
                 let at = |array: ArrayId| Access { array, index: vec![step.clone()] };
                 let (mut names, goes_on) = (names(&step), out.non_negative(&first - 1 - &step));
                 let code = out.nested(|out| {

@@ -158,8 +158,10 @@ impl Kernel<'_> {
     }
 
     fn corner(&self, number: Index, out: &mut Writer<'_>) -> Corner {
-        let (ty, [down, across]) =
-            (counter_type(&self.tiles(), self.facts), [0, 1].map(|side| self.tiles_along(side)));
+        // A sum is split only where the parts' results are few.
+        let ty =
+            if self.plan.parts > 1 { Type::U32 } else { counter_type(&self.tiles(), self.facts) };
+        let [down, across] = [0, 1].map(|side| self.tiles_along(side));
         let (mut batch, mut number) = (Point::new(), number);
         if !self.product.batch.is_empty() {
             let which;

@@ -11,7 +11,7 @@ use crate::raise::contraction::Product;
 use crate::raise::contraction::piece::{Axes, Piece, points, position};
 
 /// The parts that a thread loads at once.
-const TOGETHER: i128 = 8;
+const TOGETHER: i128 = 6;
 
 impl Host<'_> {
     /// Makes the part of the depth the first axis of the batch. Gives the nest that joins the parts, in
@@ -52,7 +52,7 @@ impl Host<'_> {
     }
 }
 
-/// Folds the `parts` in their order. Where their number is not known, a few are loaded at a time.
+/// Folds the `parts` in their order. Where their number is not known, the first few are loaded at once.
 fn total(
     fold: Op,
     parts: &Index,
@@ -61,33 +61,27 @@ fn total(
 ) -> Value {
     let first = out.load(of_part(Index::ZERO));
     let (ty, known) = (first.ty(), parts.as_constant());
-    let several = |start: Index, count: i128, total: Value, out: &mut Writer<'_>| {
-        let load = |step: i128| {
-            let (mask, var) =
-                (out.non_negative(parts - 1 - &start - step), out.program.new_var(ty));
-            out.push(StmtKind::Load { var, from: of_part(&start + step), mask });
-            (mask, var)
-        };
-        Vec::from_iter((0..count).map(load)).into_iter().fold(total, |total, (exists, next)| {
-            let more = out.op(ty, fold, &[total, next.into()]);
-            if exists == Value::TRUE {
-                more
-            } else {
-                out.op(ty, Op::Select, &[exists, more, total])
-            }
-        })
+    let load = |part: i128| {
+        let (mask, var) = (out.non_negative(parts - 1 - part), out.program.new_var(ty));
+        out.push(StmtKind::Load { var, from: of_part(part.into()), mask });
+        (mask, var)
     };
-    let early = several(Index::ONE, known.unwrap_or(TOGETHER) - 1, first, out);
+    let loaded = Vec::from_iter((1..known.unwrap_or(TOGETHER)).map(load));
+    let early = loaded.into_iter().fold(first, |total, (exists, next)| {
+        let more = out.op(ty, fold, &[total, next.into()]);
+        if exists == Value::TRUE { more } else { out.op(ty, Op::Select, &[exists, more, total]) }
+    });
     if known.is_some() {
         return early;
     }
     let total = out.scalar("total", ty, Space::Private);
     out.store(total.clone(), early);
-    out.repeat("parts", (parts - 1).floor_div(&TOGETHER.into()), Mapping::Serial, |out, round| {
-        let so_far = out.load(total.clone());
-        let more = several((round + 1) * TOGETHER, TOGETHER, so_far, out);
+    out.repeat("part", parts - TOGETHER, Mapping::Serial, |out, part| {
+        let both = [out.load(total.clone()), out.load(of_part(part + TOGETHER))];
+        let more = out.op(ty, fold, &both);
         out.store(total.clone(), more)
     });
+    out.ask(Hints { seldom: true, ..Hints::default() });
     out.load(total)
 }
 

@@ -262,9 +262,10 @@ impl Mapper<'_> {
                 });
                 let list = List { length: at(length, 0), points: listed, room: threads.into() };
                 out.store(list.length.clone(), Scalar::zero(Type::U32).into());
-                let short = row.for_thread(&band.body, facts.in_true_scale(SHORT), out, &|out| {
-                    list.push(point, out)
-                });
+                let short =
+                    row.for_thread(&band.body, (facts.in_true_scale(SHORT), false), out, &|out| {
+                        list.push(point, out)
+                    });
                 let count = (points - &group * threads).minimum(&threads.into());
                 out.repeat("row", count, Mapping::Threads, |out, own| {
                     at_point(band, &group * threads + own, &short, facts, out)
@@ -311,15 +312,16 @@ impl Mapper<'_> {
                 results,
             }
         });
-        let short = row.for_thread(&band.body, facts.in_true_scale(SHORT), &mut writer, &|out| {
-            let Some(pieces) = &pieces else { return whole.push(point, out) };
-            let (condition, then) = (
-                out.non_negative(-&row.each.count + size),
-                out.nested(|out| whole.push(point, out)),
-            );
-            let otherwise = out.nested(|out| pieces.push(rows, &whole, out));
-            out.push(StmtKind::If { condition, then, otherwise });
-        });
+        let short =
+            row.for_thread(&band.body, (facts.in_true_scale(SHORT), true), &mut writer, &|out| {
+                let Some(pieces) = &pieces else { return whole.push(point, out) };
+                let (condition, then) = (
+                    out.non_negative(-&row.each.count + size),
+                    out.nested(|out| whole.push(point, out)),
+                );
+                let otherwise = out.nested(|out| pieces.push(rows, &whole, out));
+                out.push(StmtKind::If { condition, then, otherwise });
+            });
 
         let (warps, mut kernels) = (warps.min(facts.range(points).max.max(8)), Block::new());
         let mut writer = Writer::new(self.program, &mut kernels, band.at);

@@ -11,8 +11,8 @@ use crate::analysis::layout::{offset, walks_along};
 use crate::edit::{Renaming, Writer, expand_folds, serialise, unroll};
 use crate::plan::fold::part::Part;
 
-/// The steps that a thread loads at once.
-const BATCH: i128 = 6;
+/// The steps that a thread loads at once, where it takes the last few one by one, and where it masks them.
+const BATCH: [i128; 2] = [4, 6];
 
 /// A band's body, around its ragged loop.
 pub struct Row {
@@ -104,11 +104,12 @@ impl Row {
         [&body[..at], &middle, if ending { &[] } else { &body[at + 1..] }].concat()
     }
 
-    /// `body` for one thread, which leaves a row that is longer than `limit` to `defer`.
+    /// `body` for one thread, which leaves a row that is longer than `limit` to `defer`. Masks need more
+    /// registers, and save time where the data `is_far`, beyond the caches.
     pub fn for_thread(
         &self,
         body: &[Stmt],
-        limit: i128,
+        (limit, is_far): (i128, bool),
         out: &mut Writer<'_>,
         defer: &dyn Fn(&mut Writer<'_>),
     ) -> Block {
@@ -120,7 +121,7 @@ impl Row {
         let mut then = block.split_off(self.cut);
         serialise(&mut then);
         expand_folds(&mut then, out.program);
-        self.batch(&mut then, out.program);
+        self.batch(&mut then, is_far, out.program);
         let mut out = Writer::new(out.program, block, out.at);
         let (condition, otherwise) =
             (out.non_negative(-&self.each.count + limit), out.nested(defer));
@@ -128,22 +129,27 @@ impl Row {
         body
     }
 
-    fn batch(&self, block: &mut Block, program: &mut Program) {
+    fn batch(&self, block: &mut Block, is_masked: bool, program: &mut Program) {
         for mut stmt in std::mem::take(block) {
             match &stmt.kind {
                 StmtKind::For(each)
                     if each.var == self.each.var && !contains(&each.body, &is_loop) =>
                 {
-                    let (mut out, rounds) =
-                        (Writer::new(program, block, stmt.at), each.count.ceil_div(&BATCH.into()));
+                    let (mut out, batch) =
+                        (Writer::new(program, block, stmt.at), BATCH[usize::from(is_masked)]);
+                    if !is_masked {
+                        unroll::by(each, batch, &mut out);
+                        continue;
+                    }
+                    let rounds = each.count.ceil_div(&batch.into());
                     out.repeat(&each.name, rounds, Mapping::Serial, |out, round| {
                         let steps =
-                            (0..BATCH).map(|it| Renaming::of(each.var, &round * BATCH + it));
+                            (0..batch).map(|it| Renaming::of(each.var, &round * batch + it));
                         unroll::those_that_exist(each, &each.body, steps.collect(), out)
                     })
                 }
                 _ => {
-                    stmt.blocks_mut().for_each(|inner| self.batch(inner, program));
+                    stmt.blocks_mut().for_each(|inner| self.batch(inner, is_masked, program));
                     block.push(stmt);
                 }
             }
