@@ -274,6 +274,8 @@ impl Prices {
             let each = match way {
                 Way::Boxes => 0.0,
                 Way::Copies => (4.0 + if packs { 0.0 } else { *operations / 2.0 }) / run as f64,
+                // Warps that multiply doubles are measured to stand still this long for a computed one.
+                Way::Registers if plan.unit == Unit::Warp && plan.ty.bytes() == 8 => 200.0,
                 Way::Registers if run == 1 => 10.0 + operations,
                 Way::Registers => 4.0,
             };
