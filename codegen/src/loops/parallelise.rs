@@ -134,6 +134,23 @@ mod tests {
     use crate::testing::after;
 
     #[test]
+    fn only_a_loop_by_key_is_advised_to_be_unordered() {
+        let advice = |source: &str| {
+            let text = format!(
+                "fn f<N>(key: [u32; N], a: [u32; N])
+                   for i < N
+                     k = {source}
+                     old = a[1]
+                     a[k] = old"
+            );
+            let program: super::Program = text.parse().unwrap();
+            super::obstacle(&program.body[0], &program, &mut Default::default()).unwrap().1
+        };
+        assert!(advice("key[i]").contains("#[unordered]"));
+        assert!(!advice("a[0]").contains("#[unordered]"));
+    }
+
+    #[test]
     fn a_periodic_shift_is_one_to_one() {
         let text = "
             fn f<N>(x: [i32; N], y: [i32; N])
